@@ -1,0 +1,3 @@
+from likelab.models.errors import DataError, FitWarning, ModelError
+
+__all__ = ["DataError", "FitWarning", "ModelError"]

@@ -1,0 +1,1 @@
+"""Routes side by side: checks, findings, studies, order selection, plots and reports."""

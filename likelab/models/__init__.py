@@ -1,0 +1,1 @@
+"""What is assumed: data, parameters, densities and the built-in models."""
