@@ -1,3 +1,71 @@
+"""likelab tells you whether a maximum-likelihood fit and its error bars can be trusted.
+
+>>> import likelab as lk
+>>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+>>> lk.intervals(fit)
+>>> lk.compare(fit).save("olympics.html")
+"""
+
+import importlib
+import warnings
+from typing import TYPE_CHECKING, Any
+
 from likelab.models.errors import DataError, FitWarning, ModelError
 
-__all__ = ["DataError", "FitWarning", "ModelError"]
+if TYPE_CHECKING:
+    from likelab import datasets
+    from likelab.comparisons import plot
+    from likelab.comparisons.comparison import Comparison, compare
+    from likelab.comparisons.selection import select
+    from likelab.comparisons.studies import Study, study
+    from likelab.inference.calibration import invert
+    from likelab.inference.fitting import fit, fit_many, loglik, simulate
+    from likelab.inference.prediction import predict
+    from likelab.inference.results import Fit, Fits
+    from likelab.inference.sampling import posterior
+    from likelab.inference.surfaces import contour, profile
+    from likelab.inference.uncertainty import bias, covariance, intervals
+    from likelab.models.builtin import Gaussian, Linear, Polynomial
+    from likelab.models.gev import GEV
+    from likelab.models.model import Curve, Model
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `likelab --help` does not wait for JAX.
+_HOMES = {
+    "comparisons.comparison": ("Comparison", "compare"),
+    "comparisons.selection": ("select",),
+    "comparisons.studies": ("Study", "study"),
+    "inference.calibration": ("invert",),
+    "inference.fitting": ("fit", "fit_many", "loglik", "simulate"),
+    "inference.prediction": ("predict",),
+    "inference.results": ("Fit", "Fits"),
+    "inference.sampling": ("posterior",),
+    "inference.surfaces": ("contour", "profile"),
+    "inference.uncertainty": ("bias", "covariance", "intervals"),
+    "models.builtin": ("Gaussian", "Linear", "Polynomial"),
+    "models.gev": ("GEV",),
+    "models.model": ("Curve", "Model"),
+}
+_MODULES = {"datasets": "datasets", "plot": "comparisons.plot"}
+
+__all__ = [
+    "GEV", "Comparison", "Curve", "DataError", "Fit", "FitWarning", "Fits", "Gaussian", "Linear", "Model", "ModelError",
+    "Polynomial", "Study", "bias", "compare", "contour", "covariance", "datasets", "fit", "fit_many", "intervals",
+    "invert", "loglik", "plot", "posterior", "predict", "profile", "select", "simulate", "study",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    home = _MODULES.get(name) or next((module for module, names in _HOMES.items() if name in names), None)
+    if home is None:
+        raise AttributeError(f"module 'likelab' has no attribute {name!r}")
+    # NumPyro adds a warning filter when it is imported, and using likelab should change no global setting.
+    with warnings.catch_warnings():
+        module = importlib.import_module(f"likelab.{home}")
+    globals()[name] = module if name in _MODULES else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,71 @@
+"""Choosing among models of the same data: information criteria, leave-one-out prediction, and weights."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelab.inference.fitting import fit_problem, level_of
+from likelab.inference.leave_one_out import loo
+from likelab.inference.progress import progress
+from likelab.inference.solution import MAXIMA
+from likelab.models.arrays import quietly
+from likelab.models.data import read_data
+from likelab.models.errors import DataError, ModelError
+from likelab.models.model import Model
+from likelab.models.problem import Problem
+
+COLUMNS = ["parameters", "loglik", "aic", "aicc", "bic", "loo", "loo_mse", "loo_method", "weight", "status", "message"]
+
+
+@quietly
+def select(
+    models: Iterable[Model] | Mapping[Any, Model],
+    *,
+    y: Any = None,
+    x: Any = None,
+    data: Any = None,
+    yerr: Any = None,
+    rescale: bool = False,
+    censored: Any = None,
+) -> pd.DataFrame:
+    """Fit each model to the same data. Returns a row a model, in the order given; a dict's keys name the rows.
+
+    Lower is better in ``aic``, ``aicc``, ``bic`` and ``loo``. ``loo`` is minus twice the log-density of each row under
+    the fit to the others, summed; ``loo_mse`` is a curve's mean squared error in predicting it. ``weight`` is Akaike's,
+    from ``aicc``. A model with no maximum has its ``status`` and ``message``, and NaN for all of those.
+
+    Examples
+    --------
+    >>> select([Polynomial(degree) for degree in range(1, 9)], x=x, y=y)
+    """
+    if isinstance(models, Model) or not (listed := list(models.values() if isinstance(models, Mapping) else models)):
+        raise ModelError("select takes a list of models, such as [lk.Polynomial(1), lk.Polynomial(2)].")
+    design, response = read_data(y, x, data, yerr, rescale, censored)
+    rows: list[dict[str, Any]] = []
+    with progress("Fitting each model", len(listed)) as advance:
+        for model in listed:
+            own = design if getattr(model, "takes_x", True) else dataclasses.replace(design, x=None)
+            problem = Problem.bind(model, own, level_of(response))
+            rows.append({"parameters": problem.size} | _scores(problem, response))
+            advance(1)
+    names = pd.Series(list(models) if isinstance(models, Mapping) else list(map(repr, listed)))
+    repeat = names.groupby(names).cumcount()
+    table = pd.DataFrame(rows, pd.Index(names.where(repeat == 0, names.astype(str) + " #" + (repeat + 1).astype(str)), name="model"), COLUMNS)
+    odds = np.exp((table["aicc"].min() - table["aicc"]) / 2)
+    return table.assign(weight=odds / odds.sum())
+
+
+def _scores(problem: Problem, y: Any) -> dict[str, Any]:
+    try:
+        fit = fit_problem(problem, y, "auto")
+    except (DataError, ModelError) as error:
+        return {"status": "unidentified" if problem.basis or problem.dof < 0 else "not-converged", "message": str(error)}
+    ending = {"status": fit.status, "message": "" if fit.status == "ok" else fit.message}
+    if fit.fitted.solution.cause[0] not in MAXIMA:
+        return ending
+    size, spare = problem.size, fit.n - problem.size - 1
+    aicc = fit.aic + 2 * size * (size + 1) / spare if spare > 0 else np.inf
+    return {"loglik": fit.loglik, "aic": fit.aic, "aicc": aicc, "bic": fit.bic} | loo(fit)._asdict() | ending

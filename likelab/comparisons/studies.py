@@ -1,0 +1,210 @@
+"""Simulation studies: draw many data sets, fit each, and measure bias, spread and coverage."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelab.comparisons.tally import Analysis, Batch, Tally
+from likelab.inference.display import Summary, counted
+from likelab.inference.estimation import route_for
+from likelab.inference.fitted import with_quantities
+from likelab.inference.fitting import true_point
+from likelab.inference.interval_routes import check_method
+from likelab.inference.replicates import Source, refits
+from likelab.inference.results import status_column
+from likelab.models.arrays import Floats
+from likelab.models.data import read_design
+from likelab.models.errors import DataError, ModelError
+from likelab.models.limits import MAX_REPLICATES, MAX_VALUES, confidence, whole_number
+from likelab.models.model import Model
+from likelab.models.problem import Problem
+
+# Beyond this many replicates, only each one's estimates and status are kept.
+MOST_DETAILED = 1_000_000
+OWN = "likelab"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The replicates of one design."""
+
+    n: int
+    tally: Tally
+    kept: Batch
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """The result of ``study``. A sweep adds the level ``n`` to each table's index, and rivals add ``estimator``."""
+
+    model: Model
+    level: float
+    seed: int
+    runs: list[Run]
+    swept: bool
+
+    def _joined(self, part: Callable[[Run], Any]) -> Any:
+        return pd.concat({run.n: part(run) for run in self.runs}, names=["n"]) if self.swept else part(self.runs[0])
+
+    @functools.cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each parameter and quantity. The model's own estimator is called "likelab" beside rivals.
+
+        Moments are over the ``n_used`` replicates that had a maximum. Coverage is over all of them.
+        """
+
+        def of(run: Run) -> pd.DataFrame:
+            rivals = {name: run.tally.rival_summary(name) for name in run.tally.rivals}
+            return pd.concat({OWN: run.tally.summary()} | rivals, names=["estimator"]) if rivals else run.tally.summary()
+
+        return self._joined(of)
+
+    @functools.cached_property
+    def estimates(self) -> pd.DataFrame:
+        """The model's own estimates, a row a replicate, failures included."""
+        return self._joined(lambda run: pd.DataFrame(run.kept.estimates.T, columns=run.tally.names, copy=False).rename_axis("replicate"))
+
+    @functools.cached_property
+    def status(self) -> pd.Series:
+        return self._joined(lambda run: status_column(run.kept.status).rename_axis("replicate"))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A tidy frame: a row for each size, estimator, replicate and name, with its estimate and what covered."""
+        frames = []
+        for run in self.runs:
+            kept, (rows, count) = run.kept, run.kept.estimates.shape
+            own = {"status": np.tile(status_column(kept.status), rows)}
+            if kept.stderrs.size:
+                own |= {"stderr": kept.stderrs.ravel()} | {f"covered_{m}": hit.ravel() for m, hit in kept.covered.items()}
+            for estimator, values in ({OWN: kept.estimates} | kept.rivals).items():
+                frame = pd.DataFrame(
+                    {"n": run.n, "estimator": estimator, "replicate": np.tile(np.arange(count), rows)}
+                    | {"name": np.repeat(run.tally.names, count), "truth": np.repeat(run.tally.analysis.truth, count)}
+                    | {"estimate": values.ravel()}
+                    | (own if values is kept.estimates else {"status": np.where(np.isfinite(values.ravel()), "ok", "not-converged")})
+                )
+                frames.append(frame if values is kept.estimates else frame[np.repeat(np.isfinite(values).any(axis=1), count)])
+        return pd.concat(frames, ignore_index=True)
+
+    def _shown(self) -> Summary:
+        table, replicates = self.summary, self.runs[0].tally.count
+        shown = [name for name in table if not name.endswith("_mcse") or name == "bias_mcse"]
+        sizes = ", ".join(f"{run.n:,}" for run in self.runs)
+        notes = [f"status: {counted(self.status)}"]
+        if errors := [name for name in table if name.startswith("coverage") and name.endswith("_mcse")]:
+            notes.append(
+                f"coverage is of {100 * self.level:g}% intervals, with failures as misses, and has a Monte Carlo error of "
+                f"at most {table[errors].max().max():.2g}; .summary has every figure's error"
+            )
+        return Summary(f"Study of {self.model!r}: {replicates:,} replicates at N = {sizes}, seed {self.seed}", [table[shown], *notes])
+
+    def __repr__(self) -> str:
+        return self._shown().text()
+
+    def _repr_html_(self) -> str:
+        return self._shown().html()
+
+
+def study(
+    model: Model,
+    *,
+    truth: Mapping[str, Any],
+    x: Any = None,
+    n: int | Sequence[int] | None = None,
+    yerr: Any = None,
+    rescale: bool = False,
+    replicates: int = 10_000,
+    intervals: Sequence[str] = ("wald", "auto"),
+    level: float = 0.95,
+    method: str = "auto",
+    generate: Callable[..., Any] | None = None,
+    estimators: Mapping[str, Callable[..., Any]] | None = None,
+    executor: Any = None,
+    seed: int = 0,
+) -> Study:
+    """Simulate data at ``truth``, fit each data set from the model's own start, and summarise.
+
+    Parameters
+    ----------
+    x, n, yerr
+        The design. A list for ``n`` sweeps it; ``x`` and ``yerr`` may then be functions of ``n``.
+    intervals
+        The methods of ``lk.intervals`` whose coverage is measured.
+    method
+        How each replicate is fitted, as in ``lk.fit``.
+    generate
+        ``generate(rng, x)`` draws one y from another law. ``truth`` may then name only some parameters.
+    estimators
+        Rivals, by name: each ``estimator(x, y)`` returns estimates by name, from the same draws.
+    executor
+        Any ``concurrent.futures`` executor, such as Dask's. The results are those of a local run.
+
+    Examples
+    --------
+    >>> study(Gaussian(), truth={"mu": 0, "sigma": 1}, n=[2, 5, 20]).summary
+    """
+    count, level = whole_number("replicates", replicates, 2, MAX_REPLICATES), confidence(level)
+    methods = (intervals,) if isinstance(intervals, str) else tuple(dict.fromkeys(intervals or ()))
+    for name in methods:
+        check_method(name)
+    if OWN in (estimators or {}):
+        raise ModelError(f"'{OWN}' names the model's own estimator. Give the rival another name.")
+    swept = np.ndim(n) > 0  # type: ignore[arg-type]
+    sizes = [None if size is None else whole_number("n", size, 1, MAX_VALUES) for size in (n if swept else [n])]  # type: ignore[union-attr]
+    if not sizes or len(set(sizes)) < len(sizes) or (callable(x) and n is None):
+        raise DataError("n must give one size or several different ones; it is needed when x is a function of n.")
+    runs = []
+    for size in sizes:
+        design = read_design(x(size) if callable(x) else x, size, None, yerr(size) if callable(yerr) else yerr, rescale, y_name="n")
+        problem = Problem.bind(model, design)
+        source, values = _source(problem, truth, generate, seed)
+        analysis = Analysis(values, source.z if np.isfinite(source.z).all() else None, methods, level, seed, dict(estimators or {}))
+        runs.append(run_design(source, route_for(problem, method), analysis, count, executor))
+    return Study(model, level, seed, runs, swept)
+
+
+def _source(problem: Problem, truth: Mapping[str, Any], generate: Callable[..., Any] | None, seed: int) -> tuple[Source, Floats]:
+    """Where the data come from, and each row's true value."""
+    if generate is None:
+        problem.require("simulation", "A study without generate=")
+    if not hasattr(truth, "keys"):
+        raise ModelError("truth goes by name, as in truth={'mu': 0.0, 'sigma': 1.0}.")
+    stated = {name: value for name, value in dict(truth).items() if name in problem.quantities.labels and generate}
+    # A fixed parameter may be listed too, at the value that it is held at.
+    rest = {k: v for k, v in dict(truth).items() if k not in stated and not np.array_equal(problem.fixed.get(k), v)}  # type: ignore[arg-type]
+    theta = problem.layout.vector(rest, "truth", partial=generate is not None)
+    values = with_quantities(problem, theta[None])[0]
+    for name, value in stated.items():
+        values[problem.names.index(name)] = value
+    return Source(problem, true_point(problem, theta), seed, generate), values
+
+
+def run_design(source: Source, route: str, analysis: Analysis, count: int, executor: Any = None) -> Run:
+    problem = source.problem
+    tally, rows = Tally(analysis, problem.names), len(problem.names)
+    whole_number("replicates x rows", count * rows * (1 + len(analysis.estimators)), 1, MAX_VALUES)
+    detailed = count if count <= MOST_DETAILED else 0
+    kept = Batch(
+        np.empty((rows, count)),
+        np.empty((rows, detailed)),
+        {method: np.empty((rows, detailed), bool) for method in analysis.methods},
+        np.empty(count, np.int8),
+        np.empty(count, bool),
+        {name: np.empty((rows, count)) for name in analysis.estimators},
+    )
+    # An inner bootstrap makes each replicate slow, so smaller batches keep the progress bar moving.
+    for batch in refits(source, route, count, analysis, executor, 1 if "bootstrap" in analysis.methods else None):
+        span = slice(tally.count, tally.count + len(batch.status))
+        tally.add(batch)
+        for store, part in zip(_arrays(kept), _arrays(batch), strict=True):
+            if store.size:
+                store[..., span] = part
+    return Run(problem.design.n, tally, kept)
+
+
+def _arrays(batch: Batch) -> list[Any]:
+    return [array for field in batch for array in (field.values() if isinstance(field, dict) else [field])]

@@ -1,0 +1,142 @@
+"""What a study keeps of each batch of replicates, and the summary with Monte Carlo errors that it makes of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from likelab.inference.fitted import Fitted, with_quantities
+from likelab.inference.interval_routes import covers
+from likelab.inference.solution import MAXIMA
+from likelab.models.arrays import Floats, Ints, Mask, quietly
+from likelab.models.errors import ModelError
+from likelab.models.parameters import labels_of, quoted
+
+USABLE = np.isin(np.arange(64), MAXIMA)
+
+
+class Batch(NamedTuple):
+    """B replicates. Each array has them on its last axis, after the K rows."""
+
+    estimates: Floats
+    stderrs: Floats
+    covered: dict[str, Mask]
+    status: Ints
+    used: Mask
+    rivals: dict[str, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """Turns refits into a ``Batch``, where they were made: on a thread, or on another machine."""
+
+    truth: Floats
+    near: Floats | None
+    methods: tuple[str, ...]
+    level: float
+    seed: int
+    estimators: Mapping[str, Callable[..., Any]]
+
+    def __call__(self, fitted: Fitted) -> Batch:
+        covered = {method: covers(fitted, self.truth, self.near, self.level, method, self.seed).T for method in self.methods}
+        rivals = {name: _rival(name, estimator, fitted).T for name, estimator in self.estimators.items()}
+        solution = fitted.solution
+        return Batch(fitted.values.T, fitted.errors().T, covered, solution.status, USABLE[solution.cause], rivals)
+
+
+def _rival(name: str, estimator: Callable[..., Any], fitted: Fitted) -> Floats:
+    """A rival's estimates, NaN where it gives none or fails numerically. Quantities follow from its parameters."""
+    problem, size = fitted.problem, fitted.problem.size
+    rows, values = {label: k for k, label in enumerate(problem.names)}, np.full(fitted.values.shape, np.nan)
+    for replicate, y in enumerate(fitted.y):
+        try:
+            given = estimator(problem.design.x, y.copy())
+        except (ArithmeticError, RuntimeError, np.linalg.LinAlgError):
+            continue
+        if not hasattr(given, "items"):
+            raise ModelError(f"The estimator '{name}' must return its estimates by name, not {given!r}.")
+        for key, value in given.items():
+            labels = labels_of(key, np.shape(value)) if key not in rows else [key]
+            if not set(labels) <= rows.keys():
+                raise ModelError(f"The estimator '{name}' returned '{key}', but the model has {quoted(rows)}.")
+            values[replicate, rows[labels[0]] : rows[labels[-1]] + 1] = np.ravel(value)
+    return np.where(np.isnan(values), with_quantities(problem, values[:, :size]), values)
+
+
+class Sums:
+    """Running power sums of K rows, taken about their first values so that no digits cancel."""
+
+    def __init__(self) -> None:
+        self._origin: Any = None
+        self._unit: Any = None
+        self._powers: Any = 0.0
+
+    @quietly
+    def add(self, values: Floats, used: Mask | bool = True) -> None:
+        good = np.isfinite(values) & used
+        if self._origin is None:
+            self._origin = np.array([np.median(row[keep][:99]) if keep.any() else 0.0 for row, keep in zip(values, good, strict=True)])
+            reach = np.where(good, np.abs(values - self._origin[:, None]), 0.0).max(axis=1)
+            self._unit = np.where(reach > 0, reach, 1.0)
+        first = np.where(good, (values - self._origin[:, None]) / self._unit[:, None], 0.0)
+        second = first * first
+        self._powers += np.array([good.sum(axis=1), first.sum(axis=1), second.sum(axis=1), np.vecdot(second, first), np.vecdot(second, second)])
+
+    @quietly
+    def figures(self, truth: Floats) -> dict[str, Floats]:
+        """With the Monte Carlo errors of Morris, White and Crowther (2019), but with no normality assumed."""
+        count, unit = self._powers[0], self._unit
+        m1, m2, m3, m4 = self._powers[1:] / count
+        variance = np.maximum(m2 - m1**2, 0)
+        third, fourth = m3 - 3 * m1 * m2 + 2 * m1**3, m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4
+        bias, sd = m1 + (self._origin - truth) / unit, np.sqrt(variance * count / (count - 1))
+        rmse = np.sqrt(variance + bias**2)
+        spread_of_squares = np.maximum(fourth - variance**2 + 4 * bias * third + 4 * bias**2 * variance, 0)
+        mcse = unit * sd / np.sqrt(count)
+        return {
+            "mean": self._origin + unit * m1,
+            "mean_mcse": mcse,
+            "bias": unit * bias,
+            "bias_mcse": np.where(np.isnan(truth), np.nan, mcse),
+            "sd": unit * sd,
+            "sd_mcse": unit * np.sqrt(np.maximum(fourth - variance**2, 0) / count) / (2 * sd),
+            "rmse": unit * rmse,
+            "rmse_mcse": unit * np.sqrt(spread_of_squares / count) / (2 * rmse),
+            "n_used": count.astype(int),
+        }
+
+
+class Tally:
+    """The summary of one design, built up batch by batch."""
+
+    def __init__(self, analysis: Analysis, names: list[str]) -> None:
+        self.analysis, self.names, self.count = analysis, names, 0
+        self.estimates, self.stderrs = Sums(), Sums()
+        self.rivals = {name: Sums() for name in analysis.estimators}
+        self.covered: dict[str, Any] = dict.fromkeys(analysis.methods, 0)
+
+    def add(self, batch: Batch) -> None:
+        self.count += len(batch.status)
+        self.estimates.add(batch.estimates, batch.used)
+        self.stderrs.add(batch.stderrs, batch.used)
+        for method, covered in batch.covered.items():
+            self.covered[method] += covered.sum(axis=1)
+        for name, values in batch.rivals.items():
+            self.rivals[name].add(values)
+
+    def summary(self) -> pd.DataFrame:
+        truth = self.analysis.truth
+        errors = self.stderrs.figures(truth)
+        columns = {"truth": truth} | self.estimates.figures(truth)
+        columns |= {"mean_stderr": errors["mean"], "mean_stderr_mcse": errors["mean_mcse"]}
+        for method, hits in self.covered.items():
+            share = np.where(np.isnan(truth), np.nan, hits / self.count)
+            columns |= {f"coverage_{method}": share, f"coverage_{method}_mcse": np.sqrt(share * (1 - share) / self.count)}
+        columns["n_used"] = columns.pop("n_used")
+        return pd.DataFrame(columns, self.names)
+
+    def rival_summary(self, name: str) -> pd.DataFrame:
+        table = pd.DataFrame({"truth": self.analysis.truth} | self.rivals[name].figures(self.analysis.truth), self.names)
+        return table[table["n_used"] > 0] if table["n_used"].any() else table

@@ -1,0 +1,135 @@
+"""Fits under one constraint, ``target(z) = psi``, for parameters, quantities and predictions alike.
+
+One coordinate, the *pivot*, is solved for from the constraint. The solver sees it as held, and climbs the others.
+"""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from likelab.inference.autodiff import ascend
+from likelab.inference.batching import kernel
+from likelab.inference.objective import Local, Objective
+from likelab.inference.solver import Summit, climb
+from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
+
+
+@kernel
+def _linearised(function: Partial, z: Array, argument: Any) -> tuple[Array, Array]:
+    return function(z, argument), jax.jacfwd(function)(z, argument)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """B scalar functions ``function(z, argument[b])``. With no function, each argument is a coordinate's number."""
+
+    function: Partial | None
+    argument: Any
+
+    def take(self, members: Ints | Mask) -> "Targets":
+        return Targets(self.function, jax.tree.map(lambda leaf: leaf[members], self.argument))
+
+    def linearised(self, z: Floats) -> tuple[Floats, Floats]:
+        """The values and gradients."""
+        if self.function is not None:
+            return _linearised(self.function, z, self.argument, work=z.shape[1])
+        return z[np.arange(len(z)), self.argument], np.eye(z.shape[1])[self.argument]
+
+
+@kernel
+def _restored(function: Partial, z: Array, argument: Any, psi: Array, axis: Array) -> tuple[Array, Array, Array]:
+    """Move along the pivot's axis until the constraint holds. Returns the point, or NaN, with the target's derivatives."""
+
+    def miss(point: Array) -> Array:
+        return function(point, argument) - psi
+
+    def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        point, error, step, rounds = state
+        trial = point + step * axis
+        value, slope = jax.jvp(miss, (trial,), (axis,))
+        nearer = jnp.abs(value) < error
+        kept = (trial, jnp.abs(value), -value / slope), (point, error, step / 3)
+        return *(jnp.where(nearer, new, old) for new, old in zip(*kept, strict=True)), rounds + 1
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        return (state[3] == 0) | (jnp.abs(state[2]) > 1e-15 * jnp.abs(state[0] @ axis)) & (state[3] < 60)
+
+    point, error, _, _ = jax.lax.while_loop(unfinished, newton, (z, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0)))
+    hessian, gradient = jax.jacfwd(lambda at: (jax.jacfwd(miss)(at),) * 2, has_aux=True)(point)
+    met = error <= 1e-12 * (jnp.abs(psi) + jnp.abs(gradient) @ jnp.abs(point))
+    return jnp.where(met, point, jnp.nan), gradient, hessian
+
+
+@dataclass(frozen=True)
+class _Constrained(Objective):
+    targets: Targets = field(kw_only=True)
+    psi: Floats = field(kw_only=True)
+    pivot: Ints = field(kw_only=True)
+    uses_noise: Mask = field(kw_only=True)
+
+    def take(self, members: Ints | Mask) -> Self:
+        own = {name: getattr(self, name)[members] for name in ("psi", "pivot", "uses_noise")}
+        return dataclasses.replace(super().take(members), targets=self.targets.take(members), **own)
+
+    def keeps_noise(self) -> Mask:
+        return super().keeps_noise() | self.uses_noise
+
+    def restored(self, z: Floats) -> tuple[Floats, Floats, Floats]:
+        axes, layout = np.eye(z.shape[1])[self.pivot], self.problem.layout
+        z, gradient, hessian = _restored(self.targets.function, z, self.targets.argument, self.psi, axes, work=z.shape[1] ** 2)
+        z[((z < layout.low) | (z > layout.high)).any(axis=1)] = np.nan
+        return z, gradient, hessian
+
+    def tangent(self, basis: Floats, gradient: Floats) -> Floats:
+        """The basis with the pivot following each other column, so that the target stays put."""
+        members = np.arange(len(basis))
+        follow = -np.vecdot(basis, gradient[:, :, None], axis=1) / gradient[members, self.pivot, None]
+        follow[members, self.pivot] = 0.0
+        tangent = basis.copy()
+        tangent[members, self.pivot] += follow
+        return tangent
+
+    def value(self, z: Floats) -> Floats:
+        return super().value(self.restored(z)[0])
+
+    def local(self, z: Floats, basis: Floats, heading: Floats | None = None) -> Local:
+        z, gradient, hessian = self.restored(z)
+        members, tangent = np.arange(len(z)), self.tangent(basis, gradient)
+        here = super().local(z, tangent)
+        # The curvature along the constraint is that of the Lagrangian.
+        multiplier = here.score[members, self.pivot] / (gradient[members, self.pivot] * basis[members, self.pivot, self.pivot])
+        extra = multiplier[:, None, None] * (tangent.mT @ hessian @ tangent)
+        here.value[~np.isfinite(extra).all(axis=(1, 2))] = -np.inf
+        exact = not self.problem.least_squares or self.penalty is not None
+        return here._replace(information=here.information + extra, guide=here.guide + extra * exact)
+
+
+@quietly
+def constrain(objective: Objective, targets: Targets, psi: Floats, pivot: Ints, gradient: Floats) -> Objective:
+    """The objective whose members each have their target at ``psi``. Starts must have any coordinate target set."""
+    held = objective.holding(np.eye(objective.problem.size, dtype=bool)[pivot])
+    if targets.function is None:
+        return held
+    own = {item.name: getattr(held, item.name) for item in dataclasses.fields(Objective)}
+    return _Constrained(**own, targets=targets, psi=psi, pivot=pivot, uses_noise=gradient[:, -1] != 0)
+
+
+@quietly
+def constrained_summit(objective: Objective, guesses: list[Floats]) -> Summit:
+    """Climb from the best guess. The root comes back along the constraint."""
+    count, layout = len(guesses[0]), objective.problem.layout
+    points = np.clip(np.stack(guesses), layout.low, layout.high)
+    start = points[0]
+    if len(guesses) > 1:
+        values = objective.take(np.tile(np.arange(count), len(guesses))).value(points.reshape(-1, points.shape[2]))
+        start = points[np.argmax(values.reshape(-1, count), axis=0), np.arange(count)]
+    if not isinstance(objective, _Constrained):
+        return ascend(objective, start, tolerance=1e-7, steps=100, damping=0.0)
+    summit = climb(objective, start, tolerance=1e-7, steps=100, damping=0.0)
+    z, gradient, _ = objective.restored(summit.z)
+    return summit._replace(z=z, root=objective.tangent(summit.root, gradient))

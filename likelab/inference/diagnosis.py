@@ -1,0 +1,218 @@
+"""Why a search did not end at a regular maximum: tests that tell the causes apart, each on a whole batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr
+
+from likelab.inference.objective import Objective, row_values
+from likelab.inference.solution import lengths
+from likelab.inference.solver import Summit, climb, magnitude
+from likelab.inference.whitening import diagonal_matrices, diagonals
+from likelab.models.arrays import EPS, Floats, Mask, quietly
+
+# Two log-likelihoods closer than this are equal.
+FLAT = 1e-6
+SPIKE_WIDTH = 1e-12
+NULL = 1e-12
+
+
+def _each_axis(objective: Objective, z: Floats, moves: Floats) -> tuple[Objective, Floats]:
+    """For B x ... x P moves, the points with one coordinate moved at a time, flattened, with their objective."""
+    points = z.reshape(len(z), *[1] * (moves.ndim - 1), -1) + diagonal_matrices(moves)
+    return objective.take(np.repeat(np.arange(len(z)), moves[0].size)), points.reshape(-1, z.shape[1])
+
+
+@quietly
+def spikes(objective: Objective, z: Floats) -> Mask:
+    """B x N: the rows whose density is so narrow that the last digits of y matter. Only a singularity is."""
+    likelihood, y = objective.problem.likelihood, objective.data
+    nudge = SPIKE_WIDTH * magnitude(np.abs(y).max(axis=1, keepdims=True))
+    here, above, below = (row_values(likelihood, z, y + side * nudge, work=objective.work) for side in (0, 1, -1))
+    falls = [np.where(np.isfinite(moved), here - moved, np.nan) for moved in (above, below)]
+    return (here + np.log(nudge) > -25) & (np.fmin(*falls) > 0.3)
+
+
+@quietly
+def spike_makers(objective: Objective, z: Floats, start: Floats, rows: Mask) -> Mask:
+    """The coordinates that the height of the spikes hangs on."""
+    back = 0.1 * np.where(z == start, magnitude(z), start - z)
+    probes, points = _each_axis(objective, z, back)
+    likelihood = objective.problem.likelihood
+    moved = row_values(likelihood, points, probes.data, work=objective.work).reshape(*z.shape, -1)
+    fall = row_values(likelihood, z, objective.data, work=objective.work)[:, None, :] - moved
+    return (~(fall < 2) & rows[:, None, :]).any(axis=2) & ~objective.held
+
+
+@quietly
+def doubtful(objective: Objective, summit: Summit, start: Floats) -> Mask:
+    """Converged searches whose curvature may be nothing but rounding, since the values do not bear it out."""
+    errors = lengths(summit.root)
+    huge = summit.converged & (errors > 1e4 * magnitude(summit.z, start)).any(axis=1)
+    if not huge.any():
+        return huge
+    part, widest = summit.take(huge), np.argmax(errors / magnitude(summit.z, start), axis=1)[huge]
+    row = part.root[np.arange(len(widest)), widest]
+    step = 0.01 * np.vecdot(part.root, (row / lengths(row)[:, None])[:, None, :])
+    falls = [part.value - objective.take(huge).value(part.z + side * step) for side in (1, -1)]
+    huge[huge] = ~(np.abs(np.log(np.array(falls) / 5e-5)) < 1).all(axis=0)
+    return huge
+
+
+def entangled(summit: Summit) -> Mask:
+    """Searches so ill-conditioned that a direction with no effect could have passed for a curved one."""
+    return (lengths(summit.root) > 1e3 * np.abs(diagonals(summit.root))).any(axis=1)
+
+
+class Redundancy(NamedTuple):
+    involved: Mask
+    """B x P: the coordinates that have no effect, or only a joint one."""
+    spare: Mask
+    """As many of those as must be held for the rest to be determined."""
+
+
+@quietly
+def redundancy(objective: Objective, z: Floats, start: Floats) -> Redundancy:
+    """Find the directions that move no row's log-likelihood, at the estimate or at any point tried beside it."""
+    count, size = z.shape
+    rng, free, layout = np.random.default_rng(0), ~objective.held, objective.problem.layout
+    best = np.full(count, -1)
+    generic = np.zeros((count, size, size))
+    for centre, reach in ((z, 1e-2), (z, 1e-9), (start, 0.3), (start, 1e-3)):
+        members = np.flatnonzero(best < free.sum(axis=1))
+        if not len(members):
+            break
+        point = np.clip(centre + reach * magnitude(centre) * rng.uniform(-1, 1, size), layout.low, layout.high)
+        values, vectors, _ = _score_spectrum(objective.take(members), np.where(free, point, z)[members])
+        rank = np.where(np.isfinite(values).all(axis=1), (values > NULL).sum(axis=1), -1)
+        higher = rank > best[members]
+        best[members[higher]], generic[members[higher]] = rank[higher], vectors[higher]
+    found = Redundancy(np.zeros_like(free), np.zeros_like(free))
+    for b in np.flatnonzero((best >= 0) & (best < free.sum(axis=1))):
+        null = generic[b, best[b] :] * free[b]
+        missing = free[b].sum() - best[b]
+        found.involved[b] = lengths(null.T) > 1e-6
+        found.spare[b, size - 1 - qr(np.round(null[:, ::-1], 6), mode="r", pivoting=True)[1][:missing]] = True
+    return found
+
+
+@quietly
+def null_directions(objective: Objective, z: Floats, found: Redundancy) -> Floats:
+    """The redundant directions at ``z`` itself, as columns."""
+    _, vectors, scales = _score_spectrum(objective, z)
+    rank = (~objective.held).sum(axis=1) - found.spare.sum(axis=1)
+    null = np.arange(z.shape[1]) >= rank[:, None]
+    return np.nan_to_num((vectors * null[:, :, None] * (found.involved / scales)[:, None, :]).mT)
+
+
+def _score_spectrum(objective: Objective, z: Floats) -> tuple[Floats, Floats, Floats]:
+    """Singular values and vectors of the rows' scores, with the units of rows and columns taken out."""
+    scores = objective.row_scores(z, diagonal_matrices(~objective.held * 1.0))
+    usable = np.isfinite(scores).all(axis=(1, 2))
+    scores = np.where(usable[:, None, None], scores, 0.0)
+    scales = np.ones(z.shape)
+    for axis in (1, 2, 1):
+        sizes = magnitude(np.abs(scores).max(axis=axis, keepdims=True))
+        scores, scales = scores / sizes, scales * sizes[:, 0] if axis == 1 else scales
+    _, values, vectors = np.linalg.svd(np.concatenate([scores, diagonal_matrices(0 * z)], axis=1), full_matrices=False)
+    return np.where(usable[:, None], values / magnitude(values[:, :1]), np.nan), vectors, scales
+
+
+class Horizon(NamedTuple):
+    level: Mask
+    """B x 2 x P: whether the profile likelihood is no lower far below, and far above, each estimate."""
+    moved: Mask
+    """B x P: the coordinates that followed on those excursions."""
+    highest: Floats
+    """B x P: the best point met."""
+    gain: Floats
+
+
+@quietly
+def horizon(objective: Objective, summit: Summit, start: Floats) -> Horizon:
+    """Hold each poorly determined coordinate far to either side, and fit the rest again."""
+    (count, size), layout = summit.z.shape, objective.problem.layout
+    unit, errors = magnitude(summit.z, start), lengths(summit.root)
+    weak = ~(errors < unit / 2) & ~objective.held
+    found = Horizon(np.zeros((count, 2, size), bool), np.zeros_like(weak), summit.z.copy(), np.zeros(count))
+    member, side, axis = np.nonzero(np.stack([weak, weak], axis=1))
+    if not len(member):
+        return found
+    z, held = summit.z[member], np.eye(size, dtype=bool)[axis]
+    room = np.where(side[:, None] == 1, layout.high - z, z - layout.low)[held]
+    distance = np.minimum(3 * unit[member, axis], 0.999 * room)
+    move = (distance * (2 * side - 1))[:, None]
+    row = np.nan_to_num(summit.root[member, axis] / errors[member, axis, None])
+    ridge = np.nan_to_num(np.vecdot(summit.root[member], row[:, None, :]) / errors[member, axis, None])
+    probes = objective.take(member).holding(held)
+    alone = z + move * held
+    together = np.clip(np.where(held, alone, z + move * ridge), layout.low, layout.high)
+    begin = np.where((probes.value(together) > probes.value(alone))[:, None], together, alone)
+    reached = climb(probes, begin, steps=60, goal=summit.value[member] - FLAT)
+    level = (reached.value >= summit.value[member] - FLAT) & (distance > 1e-3 * unit[member, axis])
+    found.level[member, side, axis] = level
+    shift = np.abs(reached.z - z)
+    np.logical_or.at(found.moved, member, level[:, None] & (shift > 1e-2 * np.abs(z)) & (shift > 1e-7 * errors[member]))
+    order = np.argsort(reached.value)
+    found.highest[member[order]], found.gain[member[order]] = reached.z[order], (reached.value - summit.value[member])[order]
+    return found
+
+
+@quietly
+def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Floats]:
+    """Finish each search without derivatives, which mislead at a kink. Returns the points and their values.
+
+    This is a batched evolution strategy: the cloud of trial points learns the shape of the ridge that it is on.
+    """
+    (count, size), layout = z.shape, objective.problem.layout
+    rng, cloud = np.random.default_rng(0), 16 * max(1, size // 2)
+    weights = np.log(cloud / 4 + 0.5) - np.log(np.arange(1, cloud // 4 + 1))
+    weights /= weights.sum()
+    best, value = z.copy(), objective.value(z)
+    centre, root = z.copy(), diagonal_matrices(corners(objective, z, start, 0.1).distance * ~objective.held)
+    members = np.flatnonzero(~objective.held.all(axis=1))
+    for _ in range(100 + 60 * size):
+        if not len(members):
+            break
+        draws, rows = rng.normal(size=(cloud // 2, size)), np.arange(len(members))
+        draws = np.vstack([draws, -draws])
+        points = np.clip(centre[members, None] + draws @ root[members].mT, layout.low, layout.high)
+        values = objective.take(np.repeat(members, cloud)).value(points.reshape(-1, size)).reshape(-1, cloud)
+        order = np.argsort(-values, axis=1)[:, : len(weights)]
+        top, elite = values[rows, order[:, 0]], draws[order]
+        higher = top > value[members]
+        best[members[higher]], value[members[higher]] = points[rows, order[:, 0]][higher], top[higher]
+        centre[members] = weights @ points[rows[:, None], order]
+        shape = 0.6 * np.eye(size) + 0.4 * (elite.mT * weights) @ elite
+        root[members] = root[members] @ np.linalg.cholesky(shape)
+        lowest = np.where(np.isfinite(values), values, np.inf).min(axis=1)
+        members = members[~(np.abs(value[members] - lowest) < 1e-10 + 100 * EPS * np.abs(lowest))]
+    return best, value
+
+
+class Corners(NamedTuple):
+    """The shape of the likelihood along each axis, at the least distance where it has clearly fallen."""
+
+    distance: Floats
+    kinked: Mask
+    cliff: Mask
+    rising: Mask
+
+
+@quietly
+def corners(objective: Objective, z: Floats, start: Floats, fall: float = FLAT) -> Corners:
+    unit, layout = magnitude(z, start), objective.problem.layout
+    ladder = 10.0 ** np.arange(-15, 3, 0.5)[:, None] * unit[:, None, :]
+    probes, points = _each_axis(objective, z, np.stack([ladder, -ladder], axis=1))
+    here = objective.local(z, diagonal_matrices(unit))
+    falls = np.repeat(here.value, 2 * ladder[0].size) - probes.value(np.clip(points, layout.low, layout.high))
+    falls = falls.reshape(len(z), 2, *ladder.shape[1:])
+    enough = np.abs(falls).sum(axis=1) > np.maximum(fall, 1e3 * EPS * np.abs(here.value))[:, None, None]
+    rung = np.argmax(enough, axis=1)[:, None, :]
+    distance = np.take_along_axis(ladder, rung, axis=1)[:, 0]
+    falls = np.take_along_axis(falls, rung[:, None], axis=2)[:, :, 0]
+    smooth = np.abs(diagonals(here.information)) * (distance / unit) ** 2
+    free = ~objective.held & enough.any(axis=1)
+    cliff = free & np.isinf(falls).any(axis=1)
+    kinked = free & ~cliff & (falls.sum(axis=1) > 3 * smooth + fall / 10)
+    return Corners(np.where(free, distance, unit), kinked, cliff, free & (falls.min(axis=1) < -fall / 10))

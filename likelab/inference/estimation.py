@@ -1,0 +1,102 @@
+"""Choosing the route to the estimates, for one data set or a batch."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelab.inference import autodiff, closed_form
+from likelab.inference.batching import kernel
+from likelab.inference.objective import Objective
+from likelab.inference.solution import Cause, Solution
+from likelab.models.arrays import Array, Floats, float64
+from likelab.models.densities import support_ends
+from likelab.models.errors import DataError, ModelError
+from likelab.models.likelihood import Likelihood
+from likelab.models.limits import one_of
+from likelab.models.problem import Problem
+
+METHODS = ("auto", "analytic", "autodiff", "firth")
+
+
+def route_for(problem: Problem, method: str) -> str:
+    """The route that ``method`` means for this problem."""
+    one_of("method", method, METHODS)
+    if problem.basis:
+        closed_form.factorisation(problem)
+    elif problem.dof < 0:
+        raise DataError(
+            f"There are only {problem.design.n} rows for {problem.design.n - problem.dof} parameters. "
+            "Add data, or hold some parameters with model.fix."
+        )
+    if method == "auto":
+        return "analytic" if problem.basis and not problem.obstacle("closed form") else "autodiff"
+    if method != "autodiff":
+        problem.require("closed form" if method == "analytic" else "expectation", f"method={method!r}")
+    return method
+
+
+def estimate(problem: Problem, y: Floats, route: str) -> Solution:
+    """Fit each row of ``y``."""
+    if route == "autodiff":
+        return autodiff.solve(problem, y)
+    if route == "firth":
+        from likelab.inference import firth
+
+        return firth.solve(problem, y)
+    return closed_form.solve(problem, y) if problem.basis else _by_derivation(problem, y)
+
+
+@float64
+def derivation(problem: Problem, y: Floats) -> Floats:
+    """The user's closed form on one data set, with NaN for the parameters that it leaves out."""
+    assert problem.model.closed_form is not None
+    values: Any = problem.model.closed_form(jax.tree.map(np.copy, problem.design.x), y.copy())
+    if not hasattr(values, "keys") or not len(values):
+        raise ModelError(f"closed_form must return the estimates by name, such as {{'a': 1.0}}, not {values!r}.")
+    values = {name: value for name, value in dict(values).items() if name not in problem.fixed}
+    return problem.layout.vector(values, "closed_form", partial=True)
+
+
+def _by_derivation(problem: Problem, y: Floats) -> Solution:
+    """The user's estimates as they stand. What they leave out, such as a curve's noise, is fitted around them."""
+    from likelab.inference.curvature import observed_roots
+
+    given = np.array([derivation(problem, row) for row in y])
+    objective = Objective.of(problem, y)
+    held = ~np.isnan(given)
+    summit = autodiff.climb(objective.holding(held), np.where(held, given, autodiff.starts(objective)))
+    root, guide_root = observed_roots(objective, summit.z)
+    solution = autodiff.regular_solution(problem, summit._replace(root=root, guide_root=guide_root))
+    score = objective.holding(np.ones_like(held)).local(summit.z, np.nan_to_num(root)).score
+    astray = ~(np.abs(score).max(axis=1) < 1e-3) | np.isnan(root).any(axis=(1, 2))
+    solution.cause[astray], solution.blame[astray] = Cause.NOT_STATIONARY, held[astray]
+    return solution
+
+
+@kernel
+def _outside_support(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Array]:
+    support = likelihood.distribution(z).support
+    low, high = (jnp.broadcast_to(end, y.shape) for end in support_ends(support))
+    outside = ~support(y)
+    if likelihood.censored is not None:
+        outside &= (likelihood.censored == 0) | jnp.where(likelihood.censored > 0, y >= high, y <= low)
+    return outside, low, high
+
+
+def check_support(problem: Problem, y: Floats, first: int | None = None) -> None:
+    """Refuse a response that the model's distribution cannot produce. ``first`` numbers a batch's data sets."""
+    if problem.model.returns_mean or problem.is_logpdf or problem.support_moves:
+        return
+    start = np.broadcast_to(problem.layout.start, (len(y), problem.size))
+    outside, low, high = _outside_support(problem.likelihood, start, y, work=problem.design.n)
+    if outside.any():
+        member, row = np.argwhere(outside)[0]
+        where = f"row {row}" if first is None else f"data set {first + member}, row {row}"
+        value, ends = y[member, row], (low[member, row], high[member, row])
+        kind = "whole numbers" if ends[0] < value < ends[1] else "values"
+        raise DataError(
+            f"'{problem.design.y_name}' is {value:g} in {where}, outside the support of the model's distribution, "
+            f"which has only {kind} between {ends[0]:g} and {ends[1]:g}."
+        )

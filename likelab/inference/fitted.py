@@ -1,0 +1,110 @@
+"""A batch of data sets with their estimates, which is what every later route starts from."""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from likelab.inference.batching import kernel
+from likelab.inference.objective import Objective
+from likelab.inference.solution import Solution, lengths
+from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
+from likelab.models.problem import Problem
+from likelab.models.tracing import Traced
+
+
+@kernel
+def _derived(extended: Traced, theta: Array) -> tuple[Array, Array]:
+    def quantities(point: Array) -> Array:
+        return extended(point)[theta.size :]
+
+    return quantities(theta), jax.jacfwd(quantities)(theta)
+
+
+def derived(problem: Problem, theta: Floats) -> tuple[Floats, Floats]:
+    """The quantities, B x Q, and their gradients in the parameters, B x Q x P."""
+    count = len(problem.quantities.labels)
+    if not count:
+        return np.zeros((len(theta), 0)), np.zeros((len(theta), 0, problem.size))
+    return _derived(problem.quantities.function, theta, work=count * problem.size)
+
+
+def with_quantities(problem: Problem, theta: Floats) -> Floats:
+    return np.hstack([theta, derived(problem, theta)[0]])
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """*Rows* are the parameters and then the quantities: K in all."""
+
+    problem: Problem
+    y: Floats
+    """B x N, in the user's units."""
+    solution: Solution
+    route: str
+
+    def take(self, members: Ints | Mask) -> "Fitted":
+        return Fitted(self.problem, self.y[members], self.solution.take(members), self.route)
+
+    @functools.cached_property
+    def objective(self) -> Objective:
+        return Objective.of(self.problem, self.y)
+
+    @functools.cached_property
+    def _derived(self) -> tuple[Floats, Floats]:
+        return derived(self.problem, self.solution.theta)
+
+    @functools.cached_property
+    def values(self) -> Floats:
+        """B x K."""
+        return np.hstack([self.solution.theta, self._derived[0]])
+
+    @functools.cached_property
+    @quietly
+    def gradients(self) -> Floats:
+        """B x K x P, in the coordinates."""
+        problem = self.problem
+        own = np.broadcast_to(problem.transform.T, (len(self.y), problem.size, problem.size))
+        return np.concatenate([own, self._derived[1] @ problem.transform.T], axis=1)
+
+    def errors(self, root: Floats | None = None) -> Floats:
+        """B x K standard errors by the delta method, from ``root`` or else from the reported covariance."""
+        return lengths(self.solution.spread(self.gradients, root))
+
+    def parameter_errors(self) -> Floats:
+        """B x P. Unlike ``errors``, this never traces or compiles."""
+        return lengths(self.solution.spread(self.problem.transform.T))
+
+    @quietly
+    def structure(self) -> tuple[Ints, Mask]:
+        """For each quantity: the one parameter that it depends on, or -1; and whether it is linear in the mean's."""
+        problem = self.problem
+        usable = np.isfinite(self.solution.z).all(axis=1) & (self.solution.ok | ~self.solution.ok.any())
+        first = self.take(np.array([np.argmax(usable)]))
+        theta, errors = problem.to_parameters(first.solution.z), first.parameter_errors()
+        reach = np.where(errors > 0, errors, 0.1 * np.abs(theta) + 1e-3)
+        nearby = theta + reach * np.random.default_rng(0).uniform(-2, 2, (16, problem.size))
+        gradients = derived(problem, np.clip(nearby, (theta + problem.layout.low) / 2, (theta + problem.layout.high) / 2))[1]
+        used = (np.nan_to_num(gradients) != 0).any(axis=0)
+        constant = np.isclose(gradients, gradients[0], rtol=1e-12, atol=0).all(axis=(0, 2))
+        sole = np.where(used.sum(axis=1) == 1, np.argmax(used, axis=1), -1)
+        return sole, constant & ~(used[:, -1] & problem.has_noise)
+
+
+@quietly
+def mapped_ends(fitted: Fitted, quantity: int, parameter: int, low: float, high: float) -> tuple[float, float] | None:
+    """The image of an interval under a quantity of that parameter alone, if the quantity is monotone on it."""
+    if np.isnan(low) or np.isnan(high):
+        return None
+    centre = float(np.clip(np.nanmedian(fitted.problem.to_parameters(fitted.solution.z)[:, parameter]), low, high))
+    steps = np.linspace(0, 1, 33)[1:]
+    far = (abs(centre) or 1.0) * np.append(np.geomspace(1e-3, 1e12, 31), np.inf)
+    below, above = (centre + (end - centre) * steps if np.isfinite(end) else centre + np.sign(end) * far for end in (low, high))
+    theta = np.tile(np.nan_to_num(fitted.solution.theta[0], nan=1.0), (64, 1))
+    theta[:, parameter] = [*below[::-1], *above]
+    theta[[0, -1], parameter] = low, high
+    values = derived(fitted.problem, theta)[0][:, quantity]
+    if (values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all():
+        return min(values[0], values[-1]), max(values[0], values[-1])
+    return None

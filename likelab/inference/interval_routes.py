@@ -1,0 +1,195 @@
+"""Which route gives each row its interval, and that interval, or whether it would cover a given value."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from likelab.inference import firth, pivots
+from likelab.inference.bootstrap import studentised_ends
+from likelab.inference.constrained import Targets
+from likelab.inference.estimation import estimate, route_for
+from likelab.inference.fitted import Fitted, mapped_ends
+from likelab.inference.moments import Regularity, moments, regularity
+from likelab.inference.objective import Objective
+from likelab.inference.profile_ends import interval_ends
+from likelab.inference.quadrature import Rule
+from likelab.inference.signed_root import Profiles
+from likelab.inference.solution import Solution
+from likelab.models.arrays import Floats, Ints, Mask, quietly
+from likelab.models.errors import ModelError
+from likelab.models.limits import one_of
+
+METHODS = ("auto", "wald", "exact", "profile", "rstar", "sandwich", "bootstrap")
+FORMULAS = {"wald": pivots.wald, "exact": pivots.exact, "sandwich": pivots.sandwich}
+# Past this many terms in one expectation, r* is slow, and there are so many rows that it hardly differs from r.
+MOST_TERMS = 50_000_000
+STUDY_BOOTSTRAP = 999
+
+
+class Table(NamedTuple):
+    lower: Floats
+    upper: Floats
+    methods: list[str]
+    excess: float
+    """The most by which a profile rose above the fit's log-likelihood."""
+
+
+def higher_order(fitted: Fitted) -> Regularity:
+    """The rule that r* needs, or why there is no r*."""
+    if not fitted.problem.obstacle("expectation") and fitted.problem.support_moves:
+        return Regularity(None, "the model is not regular: its support moves with its parameters")
+    return regularity(fitted)
+
+
+def default_rule(fitted: Fitted) -> Rule | None:
+    """The rule for r* where that is the default, and otherwise None."""
+    rule, problem = higher_order(fitted).rule, fitted.problem
+    varied_rows = problem.design.n if problem.design.x is not None else 1
+    return None if rule and rule.nodes > 4 and rule.nodes * varied_rows * problem.size > MOST_TERMS else rule
+
+
+def check_method(method: str) -> None:
+    one_of("The interval method", method, METHODS)
+
+
+def _is_linear(fitted: Fitted) -> bool:
+    return bool(fitted.problem.basis) and fitted.problem.least_squares
+
+
+class _Plan(NamedTuple):
+    """The rows that have a formula, and for the others the likelihood to profile."""
+
+    formula: str | None
+    by_formula: Mask
+    sole: Ints
+    """For each row, the parameter whose interval it is the image of, or -1."""
+
+
+def _plan(fitted: Fitted, method: str) -> _Plan:
+    check_method(method)
+    size = fitted.problem.size
+    sole, linear = fitted.structure()
+    sole = np.concatenate([np.full(size, -1), sole if method not in ("wald", "bootstrap") else sole * 0 - 1])
+    if method == "exact" and not _is_linear(fitted):
+        raise ModelError("Exact intervals exist only for uncensored Gaussian, Polynomial and Linear fits. Use method='auto'.")
+    if method in ("exact", "auto") and _is_linear(fitted):
+        return _Plan("exact", np.concatenate([np.ones(size, bool), linear]), sole)
+    return _Plan(method if method in FORMULAS else None, np.full(len(sole), method in FORMULAS), sole)
+
+
+def maximum_likelihood(fitted: Fitted) -> Fitted:
+    """The same data at their maximum, which is what likelihood ratios and exact pivots are measured from."""
+    if fitted.route != "firth":
+        return fitted
+    route = route_for(fitted.problem, "auto")
+    return Fitted(fitted.problem, fitted.y, estimate(fitted.problem, fitted.y, route), route)
+
+
+def _landscapes(fitted: Fitted, method: str) -> Iterator[tuple[Ints, Objective, Solution, Rule | None]]:
+    """The members that share one kind of profile, with its objective, maxima and rule for r*."""
+    plain, everyone = maximum_likelihood(fitted), np.arange(len(fitted.y))
+    penalise = np.zeros(len(everyone), bool)
+    if fitted.route == "firth" and method != "rstar" and (rule := regularity(fitted).rule):
+        penalise = fitted.solution.ok & (~plain.solution.ok | _is_canonical(fitted, rule))
+        if penalise.any():
+            part = fitted.take(penalise)
+            yield everyone[penalise], *firth.penalised(part.problem, part.y, part.solution, rule), None
+    if not penalise.all():
+        part = plain.take(~penalise) if penalise.any() else plain
+        rule = None if method == "profile" else default_rule(part)
+        if method == "rstar" and (len(everyone) == 1 or part.solution.ok.any()):
+            rule = higher_order(part).required("The r* interval")
+        yield everyone[~penalise], part.objective, part.solution, rule
+
+
+def _is_canonical(fitted: Fitted, rule: Rule) -> bool:
+    """Whether the observed information is the expected one, so that the Firth estimate maximises the penalised likelihood."""
+    member = np.array([np.argmax(fitted.solution.ok)])
+    objective, z, root = fitted.objective.take(member), fitted.solution.z[member], fitted.solution.root[member]
+    observed = objective.holding(np.ones(z.shape, bool)).local(z, root).information
+    return bool(np.allclose(observed, moments(objective, rule, z, root).information, atol=1e-6))
+
+
+def row_targets(fitted: Fitted, rows: Ints) -> Iterator[tuple[Ints, Targets]]:
+    """The rows in at most two groups: those that are coordinates, and those that are functions of them."""
+    direct = np.array([fitted.problem.coordinate_of(row) is not None for row in rows], bool)
+    for group, function in ((rows[direct], None), (rows[~direct], fitted.problem.targets)):
+        if len(group):
+            yield group, Targets(function, group)
+
+
+def row_bounds(fitted: Fitted) -> tuple[Floats, Floats]:
+    layout, endless = fitted.problem.layout, np.full(len(fitted.problem.quantities.labels), np.inf)
+    return np.append(layout.low, -endless), np.append(layout.high, endless)
+
+
+@quietly
+def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int) -> Table:
+    """The interval of each row, for one data set."""
+    plan, size = _plan(fitted, method), fitted.problem.size
+    (low, high), count = row_bounds(fitted), len(plan.sole)
+    if method == "bootstrap":
+        lower, upper = studentised_ends(fitted, level, replicates, seed)
+        return Table(np.clip(lower, low, high), np.clip(upper, low, high), [method] * count, 0.0)
+    lower, upper, methods, excess = np.full(count, np.nan), np.full(count, np.nan), [plan.formula or ""] * count, 0.0
+    if plan.formula:
+        source = maximum_likelihood(fitted) if plan.formula == "exact" else fitted
+        lower, upper = (ends[0] for ends in FORMULAS[plan.formula](source, level))
+    settled, landscape = plan.by_formula.copy(), None
+    for stage in (np.arange(count) < size, np.arange(count) >= size):
+        for row in np.flatnonzero(stage & (plan.sole >= 0)):
+            parameter = plan.sole[row]
+            if image := mapped_ends(fitted, row - size, parameter, lower[parameter], upper[parameter]):
+                (lower[row], upper[row]), methods[row], settled[row] = image, methods[parameter], True
+        for rows, targets in row_targets(fitted, np.flatnonzero(stage & ~settled)):
+            landscape = landscape or next(_landscapes(fitted, method))
+            (_, objective, peak, rule), first = landscape, np.zeros(len(rows), int)
+            profiles = Profiles.of(objective.take(first), targets, peak.take(first), rule)
+            ends = interval_ends(profiles, pivots.normal_quantile(level), low[rows], high[rows])
+            lower[rows], upper[rows] = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
+            for row, corrected in zip(rows, ends.corrected.all(axis=1), strict=True):
+                methods[row] = "rstar" if method == "rstar" or (rule is not None and corrected) else "profile"
+            excess = max(excess, float(ends.excess.max()))
+    return Table(lower, upper, methods, excess)
+
+
+@quietly
+def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, method: str, seed: int) -> Mask:
+    """B x K: whether each interval holds the truth. One that cannot be computed does not.
+
+    A profile interval holds the truth if the signed root there is small, so no ends need be found.
+    ``near`` is a point that meets every constraint, if one is known.
+    """
+    plan, size, count = _plan(fitted, method), fitted.problem.size, len(fitted.y)
+    covered, settled = np.zeros((count, len(truth)), bool), plan.by_formula | np.isnan(truth)
+    if method == "bootstrap":
+        for member in np.flatnonzero(fitted.solution.ok):
+            # Seeding by the data keeps each inner bootstrap independent, however the study is split up.
+            own_seed = seed + int(np.bitwise_xor.reduce(fitted.y[member].view(np.uint64) * np.arange(1, fitted.y.shape[1] + 1, dtype=np.uint64)))
+            lower, upper = studentised_ends(fitted.take(np.array([member])), level, STUDY_BOOTSTRAP, own_seed, warn=False)
+            covered[member] = (lower <= truth) & (truth <= upper)
+        return covered
+    if plan.formula:
+        lower, upper = FORMULAS[plan.formula](maximum_likelihood(fitted) if plan.formula == "exact" else fitted, level)
+        covered = (lower <= truth) & (truth <= upper)
+    images = [row for row in np.flatnonzero(plan.sole >= 0) if _is_image(fitted, row - size, plan.sole[row], truth)]
+    settled[images] = True
+    for members, objective, peak, rule in _landscapes(fitted, method) if not settled.all() else ():
+        alive = np.flatnonzero(np.isfinite(peak.loglik))
+        for rows, targets in row_targets(fitted, np.flatnonzero(~settled)) if len(alive) else ():
+            member, column = np.tile(alive, len(rows)), np.repeat(np.arange(len(rows)), len(alive))
+            profiles = Profiles.of(objective.take(member), targets.take(column), peak.take(member), rule)
+            psi = truth[rows[column]]
+            other = profiles.peak.z if near is None else np.broadcast_to(near, profiles.peak.z.shape)
+            roots = profiles.at(psi, [profiles.along_ridge(psi), other])
+            statistic = roots.r + roots.correction if method == "rstar" else roots.best
+            covered[members[member], rows[column]] = np.abs(statistic) <= pivots.normal_quantile(level)
+    covered[:, images] = covered[:, plan.sole[images]]
+    return covered
+
+
+def _is_image(fitted: Fitted, quantity: int, parameter: int, truth: Floats) -> bool:
+    """Whether the quantity is monotone in its parameter wherever the batch's estimates and the truth lie."""
+    seen = np.append(fitted.values[fitted.solution.ok, parameter], truth[parameter])
+    return mapped_ends(fitted, quantity, parameter, seen.min(), seen.max()) is not None

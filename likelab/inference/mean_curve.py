@@ -1,0 +1,92 @@
+"""A fit's mean at new predictors, with its gradient in the coordinates."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from likelab.inference.batching import kernel
+from likelab.inference.constrained import Targets
+from likelab.inference.fitted import Fitted
+from likelab.inference.objective import along
+from likelab.inference.replicates import mean_of
+from likelab.models.arrays import Array, Floats, quietly
+from likelab.models.data import Design, Predictors
+from likelab.models.errors import ModelError
+from likelab.models.likelihood import Likelihood
+from likelab.models.problem import Problem
+
+CHECKED_ROWS = 16
+
+
+def _mean_at(likelihood: Likelihood, z: Array, row: Any) -> Array:
+    given = (jax.tree.map(lambda value: value[None], row), likelihood.given[1])
+    return dataclasses.replace(likelihood, given=given).mean(z)[0]
+
+
+@kernel
+def _fitted_means(likelihood: Likelihood, z: Array) -> tuple[Array, Array]:
+    return along(likelihood.mean, z, np.eye(z.size))
+
+
+def rows_of(x: Predictors, rows: Any) -> Predictors:
+    return jax.tree.map(lambda column: column[rows], x)
+
+
+def length_of(x: Predictors) -> int:
+    return len(jax.tree.leaves(x)[0]) if x is not None else 1
+
+
+class MeanCurve:
+    def __init__(self, fitted: Fitted) -> None:
+        self.problem, self.z = fitted.problem, fitted.solution.z
+        self._function: Partial | None = None
+        if not self.problem.basis:
+            try:
+                self._function = self._row_by_row(mean_of(self.problem, self.z[0]))
+            except NotImplementedError as error:
+                raise ModelError("This model's distribution has no mean, so there is no curve to give.") from error
+
+    def on(self, x: Predictors) -> Problem:
+        return self.problem.on(Design(length_of(x), x, x_name=self.problem.design.x_name))
+
+    @quietly
+    def _row_by_row(self, fitted_means: Floats) -> Partial | None:
+        """The mean as a function of one row, if that gives the fitted means again."""
+        x, rows = self.problem.design.x, np.linspace(0, self.problem.design.n - 1, CHECKED_ROWS).astype(int)
+        if x is None:
+            return None
+        try:
+            function = Partial(_mean_at, self.on(rows_of(x, slice(1))).likelihood)
+        except ModelError:
+            return None
+        again = Targets(function, rows_of(x, rows)).linearised(np.repeat(self.z, len(rows), axis=0))[0]
+        slack = 1e-6 * np.ptp(fitted_means) + 1e-9 * np.abs(fitted_means).max()
+        return function if (np.abs(again - fitted_means[rows]) <= slack).all() else None
+
+    def targets(self, x: Predictors) -> Targets | None:
+        return None if self._function is None else Targets(self._function, x)
+
+    def is_fitted_design(self, x: Predictors) -> bool:
+        return all(map(np.array_equal, jax.tree.leaves(x), jax.tree.leaves(self.problem.design.x)))
+
+    @quietly
+    def at(self, x: Predictors) -> tuple[Floats, Floats]:
+        """The M means, and their M x P gradients."""
+        count, basis = length_of(x), self.problem.basis
+        if basis:
+            gradient = np.zeros((count, self.problem.size))
+            gradient[:, : len(basis.free)] = basis.columns(x, count).T
+            return gradient @ self.z[0] + self.on(x).baseline, gradient
+        if targets := self.targets(x):
+            return targets.linearised(np.broadcast_to(self.z, (count, self.problem.size)))
+        if not self.is_fitted_design(x):
+            raise ModelError(
+                "The model cannot be evaluated at new x: one row's mean depends on the others (as with x.mean(), cumsum "
+                "or a captured column), or a value that it captured has changed since the fit. Write constants into "
+                "the function, and pass other columns as part of x."
+            )
+        mean, gradient = (part[0] for part in _fitted_means(self.problem.likelihood, self.z))
+        return (mean[:1], gradient[:1]) if x is None and np.ptp(mean) == 0 else (mean, gradient)

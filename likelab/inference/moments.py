@@ -1,0 +1,180 @@
+"""Expected information and the other moments of the score, and the test of whether a model is regular."""
+
+import weakref
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from likelab.inference.batching import kernel
+from likelab.inference.fitted import Fitted
+from likelab.inference.objective import Objective, along
+from likelab.inference.quadrature import Rule, count_window, distinct_rows, expect, rule_for
+from likelab.inference.solver import magnitude
+from likelab.inference.whitening import diagonal_matrices, whitener
+from likelab.models.arrays import Array, Floats, float64, quietly
+from likelab.models.errors import ModelError
+from likelab.models.likelihood import Likelihood
+from likelab.models.problem import Problem
+
+MOST_COUNTS = 2**16
+# Quadrature is far more accurate than this, and a non-regular model misses by far more.
+IDENTITY_TOLERANCE = 1e-4
+
+
+def information(rule: Rule, likelihood: Likelihood, z: Array, y: Array, basis: Array) -> tuple[Array, Array]:
+    """``E[U U']`` along the basis, and each row's share of its diagonal."""
+    single, y, copies = distinct_rows(likelihood, z, y)
+
+    def term(response: Array, weights: Array) -> tuple[Array, Array]:
+        scores = along(lambda point: single.rows(point, response), z, basis)[1]
+        return scores.T @ (weights[:, None] * scores), weights[:, None] * scores**2
+
+    total, shares = expect(rule, single, z, y, term)
+    return copies * total, jnp.broadcast_to(shares, (likelihood.n, z.size))
+
+
+@kernel
+def _information(shared: tuple[Rule, Likelihood], z: Array, y: Array, basis: Array) -> tuple[Array, Array]:
+    total, shares = information(*shared, z, y, basis)
+    return total, shares[:, : z.size - shared[1].free_noise].sum(axis=1)
+
+
+class Moments(NamedTuple):
+    """Along a basis that whitens the expected information."""
+
+    information: Floats
+    adjustment: Floats
+    """Firth's ``A_t = sum_k E[U_t (U_k**2 + H_kk)] / 2``. The Cox-Snell bias is minus this."""
+    lost_mass: Floats
+    bartlett: Floats
+    """The largest miss of ``E[U] = 0`` and ``E[U**2 + H] = 0``."""
+
+
+@kernel
+def _moments(shared: tuple[Rule, Likelihood], z: Array, y: Array, basis: Array) -> Moments:
+    rule, (single, y, copies) = shared[0], distinct_rows(shared[1], z, y)
+
+    def term(response: Array, weights: Array) -> tuple[Array, ...]:
+        def derivatives(direction: Array) -> tuple[Array, Array]:
+            def slope(point: Array) -> Array:
+                return jax.jvp(lambda moved: single.rows(moved, response), (point,), (direction,))[1]
+
+            return jax.jvp(slope, (z,), (direction,))
+
+        scores, bends = jax.vmap(derivatives, 1)(basis)
+        excess, weighted = scores**2 + bends, weights * scores
+        return weighted @ scores.T, weighted @ excess.sum(axis=0) / 2, weights, weighted.sum(axis=1), excess @ weights
+
+    total, adjustment, mass, first, second = expect(rule, single, z, y, term)
+    bartlett = jnp.maximum(jnp.abs(first).max() / np.sqrt(shared[1].n), jnp.abs(second).max())
+    return Moments(copies * total, copies * adjustment, jnp.abs(mass - 1).max(), copies * bartlett)
+
+
+def moments(objective: Objective, rule: Rule, z: Floats, basis: Floats) -> Moments:
+    return _moments((rule, objective.problem.likelihood), z, objective.data, basis, work=16 * objective.work)
+
+
+def expected_information(objective: Objective, rule: Rule, z: Floats, basis: Floats) -> tuple[Floats, Floats]:
+    """Along ``basis``; and each row's share of its trace, less a curve's noise: the leverage, if the basis whitens."""
+    return _information((rule, objective.problem.likelihood), z, objective.data, basis, work=16 * objective.work)
+
+
+@quietly
+def fisher_root(objective: Objective, rule: Rule, z: Floats, guess: Floats | None = None) -> Floats:
+    """The root of the inverse of the expected information. NaN where it has no inverse."""
+    basis = diagonal_matrices(magnitude(z))
+    if guess is not None:
+        basis = np.where((np.abs(guess.diagonal(axis1=1, axis2=2)) > 0).all(axis=1)[:, None, None], guess, basis)
+    for _ in range(5):
+        total = expected_information(objective, rule, z, basis)[0]
+        usable = np.isfinite(total).all(axis=(1, 2))
+        change, definite = whitener(np.where(usable[:, None, None], total, np.eye(z.shape[1])))
+        basis, close = basis @ change, np.abs(change).max(axis=(1, 2)) * np.abs(total).max(axis=(1, 2)) ** 0.5 < 100
+        if close.all():
+            break
+    return np.where((usable & definite & close)[:, None, None], basis, np.nan)
+
+
+@kernel
+def _counts_needed(shared: tuple[Rule, Likelihood], z: Array, y: Array) -> Array:
+    single, y, _ = distinct_rows(shared[1], z, y)
+    first, last, at_start = count_window(shared[0], single, z, y)
+    return jnp.where(at_start, last - first + 1, jnp.minimum(last - first + 1, 128)).max()
+
+
+def _sized(rule: Rule, objective: Objective, z: Floats) -> Rule:
+    """A rule for counts gets room for every count that matters, and for as many again, since other estimates differ."""
+    if rule.kind != "count":
+        return rule
+    needed = _counts_needed((rule, objective.problem.likelihood), z, objective.data, work=44 * objective.work).max()
+    return Rule("count", int(np.clip(2 ** np.ceil(np.log2(2 * needed)), 64, MOST_COUNTS)), rule.ends)
+
+
+@float64
+def _candidates(problem: Problem, y: Floats) -> list[Rule]:
+    if problem.least_squares:
+        return [Rule("normal", 4)]
+    if not problem.is_logpdf:
+        found: list[Rule] = []
+        jax.eval_shape(lambda z: found.append(rule_for(problem.likelihood.distribution(z))), problem.layout.start)
+        return found
+    # A log-density does not state its support, so try the usual ones. Only the right one holds all the mass.
+    rules = [Rule("continuous", 320, ends) for ends in ((-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0))]
+    if (y % 1 == 0).all():
+        rules = [Rule("binary", 2, (0.0, 1.0)), *(Rule("count", 256, (low, np.inf)) for low in (0.0, 1.0)), *rules]
+    return [rule for rule in rules if rule.ends and rule.ends[0] <= y.min() and y.max() <= rule.ends[1]]
+
+
+class Regularity(NamedTuple):
+    """A rule for expectations, or the reason why the usual theory does not apply."""
+
+    rule: Rule | None
+    reason: str = ""
+
+    def required(self, purpose: str) -> Rule:
+        if self.rule is None:
+            raise ModelError(f"{purpose} is not available: {self.reason}.")
+        return self.rule
+
+
+@quietly
+def regularity_at(objective: Objective, z: Floats) -> Regularity:
+    """Test at one point that the density has mass 1 and obeys Bartlett's identities, as a regular model does."""
+    problem = objective.problem
+    if reason := problem.obstacle("expectation"):
+        return Regularity(None, reason)
+    reason = "its density does not integrate to 1; a log-density needs all its constants, and independent rows"
+    for candidate in _candidates(problem, objective.y):
+        rule = _sized(candidate, objective, z)
+        if problem.least_squares:
+            return Regularity(rule)
+        root = fisher_root(objective, rule, z)
+        found = moments(objective, rule, z, np.nan_to_num(root))
+        if not found.lost_mass[0] < IDENTITY_TOLERANCE:
+            continue
+        if np.isnan(root).any():
+            reason = "its expected information is singular or infinite"
+        elif found.bartlett[0] < IDENTITY_TOLERANCE * problem.design.n**0.5:
+            return Regularity(rule)
+        else:
+            reason = "Bartlett's identities fail, as when the support moves with a parameter or the density has a kink"
+    return Regularity(None, f"the model is not regular: {reason}")
+
+
+_known: "weakref.WeakKeyDictionary[Fitted, Regularity]" = weakref.WeakKeyDictionary()
+
+
+def regularity(fitted: Fitted) -> Regularity:
+    """Of a batch, judged at the estimate nearest the middle of those that are ``ok``."""
+    if fitted not in _known:
+        solution = fitted.solution
+        good = np.flatnonzero(solution.ok)
+        if len(good):
+            typical = good[[np.argmin(np.abs(solution.z[good] - np.median(solution.z[good], axis=0)).sum(axis=1))]]
+            _known[fitted] = regularity_at(fitted.objective.take(typical), solution.z[typical])
+        else:
+            message = solution.message(0, fitted.problem).rstrip(".")
+            _known[fitted] = Regularity(None, f"the fit is not regular. {message}")
+    return _known[fitted]

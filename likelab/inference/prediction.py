@@ -1,0 +1,147 @@
+"""Bands for the fitted curve and for a new observation."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelab.inference import pivots
+from likelab.inference.bootstrap import REPLICATES
+from likelab.inference.covariance_routes import covariance_root
+from likelab.inference.fitted import Fitted
+from likelab.inference.interval_routes import default_rule
+from likelab.inference.mean_curve import MeanCurve, length_of
+from likelab.inference.profile_ends import interval_ends
+from likelab.inference.replicates import generator, sampled
+from likelab.inference.results import Fit, checked
+from likelab.inference.signed_root import Profiles
+from likelab.inference.solution import lengths
+from likelab.models.arrays import Floats, quietly
+from likelab.models.data import Predictors, columns_of, read_errors
+from likelab.models.errors import DataError
+from likelab.models.limits import confidence
+
+# A profile band costs a pass over the data for each point. Where that is too much, the delta method is close to it.
+MOST_PROFILE_WORK = 300_000
+AT_THE_ESTIMATE = ("analytic", "hessian", "numerical", "fisher")
+PREDICTIVE_VALUES = 20_000_000
+
+
+@quietly
+def predict(
+    fit: Fit,
+    x: Any = None,
+    *,
+    level: float = 0.95,
+    covariance: str | None = None,
+    simultaneous: bool = False,
+    yerr: Any = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The fitted mean at ``x`` (by default the fitted rows), with its band and that of a new observation.
+
+    The columns are ``mean, stderr, lower, upper`` for the curve, and ``obs_lower, obs_upper``. The curve's band is
+    exact for linear models and follows the profile likelihood for others; ``attrs["method"]`` says which was used.
+
+    Parameters
+    ----------
+    covariance
+        A method of ``lk.covariance``, for a symmetric band from that covariance.
+    simultaneous
+        Make the curve's band hold at every ``x`` at once (Scheffé). A new observation's band stays pointwise.
+    yerr
+        The new observations' errors, if the fit had ``yerr``. Without them, their band is NaN where it is unknown.
+    """
+    fitted, problem, level = checked(fit).fitted, fit.problem, confidence(level)
+    points = problem.design.x if x is None else problem.design.new_predictors(x)
+    curve = MeanCurve(fitted)
+    mean, gradient = curve.at(points)
+    stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
+    dof = problem.dof if problem.free_noise and covariance not in AT_THE_ESTIMATE else np.inf
+    targets, method = curve.targets(points), "exact" if problem.basis and problem.least_squares and not covariance else "delta"
+    if targets and covariance is None and fitted.route != "firth" and len(mean) * fitted.objective.work <= MOST_PROFILE_WORK:
+        method = "profile"
+
+    def band(dimensions: int) -> Floats:
+        factor = band_factor(level, dimensions, dof)
+        ends = mean[:, None] + factor * stderr[:, None] * [-1, 1]
+        varies = np.flatnonzero((gradient != 0).any(axis=1) & np.isfinite(mean))
+        if method == "profile" and targets and len(varies):
+            first = np.zeros(len(varies), int)
+            rule = None if problem.least_squares or dimensions > 1 else default_rule(fitted)
+            profiles = Profiles.of(fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule)
+            # With estimated noise, the likelihood ratio is a function of the F statistic, whose quantile is known.
+            cutoff = factor if np.isinf(dof) else np.sqrt(problem.design.n * np.log1p(factor**2 / dof))
+            ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf).value
+        return ends
+
+    pointwise = band(1)
+    ends = band(max(int(_moving(fitted, curve).sum()), 1)) if simultaneous else pointwise
+    if problem.model.returns_mean:
+        sigma = fitted.solution.z[0, -1] if covariance in AT_THE_ESTIMATE and problem.has_noise else noise_scale(fit)
+        scatter = band_factor(level, 1, dof) * sigma * new_errors(fitted, yerr, len(mean), curve.is_fitted_design(points))
+        # Each side's distance adds in squares, which for a linear model is the exact prediction interval.
+        new = mean[:, None] + np.hypot(pointwise - mean[:, None], scatter[:, None]) * [-1, 1]
+    else:
+        new_errors(fitted, yerr, len(mean), False)
+        new = _predictive_quantiles(fitted, curve, points, level, seed)[: len(mean)]
+    columns = {"mean": mean, "stderr": stderr, "lower": ends[:, 0], "upper": ends[:, 1]}
+    table = pd.DataFrame(columns | {"obs_lower": new[:, 0], "obs_upper": new[:, 1]}, _index(fit, points))
+    table.attrs = {"method": method, "notes": problem.design.date_notes}
+    return table
+
+
+def band_factor(level: float, dimensions: int, dof: float) -> float:
+    """The multiple of the standard error that covers ``dimensions`` directions at once."""
+    if dimensions == 1:
+        return pivots.normal_quantile(level) if np.isinf(dof) else pivots.t_quantile(level, dof)
+    square = special.chdtri(dimensions, 1 - level) if np.isinf(dof) else dimensions * special.fdtri(dimensions, dof, level)
+    return float(np.sqrt(square))
+
+
+def noise_scale(fit: Fit) -> float:
+    """The best guess at a curve's noise, for a new observation."""
+    if not fit.problem.has_noise:
+        return fit.problem.fixed_noise
+    return fit.residual_sd if fit.problem.free_noise else float(fit.fitted.solution.z[0, -1])
+
+
+def new_errors(fitted: Fitted, yerr: Any, count: int, same_rows: bool) -> Floats:
+    """The multiples of the noise's scale that new observations have."""
+    own = fitted.problem.design.yerr
+    if yerr is not None and own is None:
+        raise DataError("yerr was given, but the fit had none: its noise is estimated, and applies to new values too.")
+    if (given := read_errors(yerr, count)) is not None:
+        return given
+    if own is None or np.ptp(own) == 0:
+        return np.full(count, 1.0 if own is None else own[0])
+    return own if same_rows and len(own) == count else np.full(count, np.nan)
+
+
+def _moving(fitted: Fitted, curve: MeanCurve) -> Any:
+    """The coordinates that the mean depends on."""
+    return (curve.at(fitted.problem.design.x)[1] != 0).any(axis=0)
+
+
+def _predictive_quantiles(fitted: Fitted, curve: MeanCurve, x: Predictors, level: float, seed: int) -> Floats:
+    """From simulated observations, each at its own draw of the parameters from their approximate sampling law."""
+    problem, solution = fitted.problem, fitted.solution
+    target = problem if curve.is_fitted_design(x) else curve.on(x)
+    if not solution.ok[0] or not problem.can_sample:
+        return np.full((max(length_of(x), problem.design.n), 2), np.nan)
+    rng, count = generator(seed), int(np.clip(PREDICTIVE_VALUES // target.design.n, 400, 8000))
+    spread = np.sqrt(problem.design.n / rng.chisquare(max(problem.dof, 1), (count, 1)))
+    z = solution.z + spread * rng.normal(size=(count, problem.size)) @ solution.root[0].T
+    drawn = sampled(target, z[((z > problem.layout.low) & (z < problem.layout.high)).all(axis=1)], rng)
+    drawn = drawn[~np.isnan(drawn).any(axis=1)]
+    if x is None and np.ptp(curve.at(x)[0]) == 0:
+        drawn = drawn.reshape(-1, 1)
+    if not len(drawn):
+        return np.full((drawn.shape[1], 2), np.nan)
+    return np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf").T
+
+
+def _index(fit: Fit, x: Predictors) -> pd.Index | None:
+    columns = columns_of(x, fit.problem.design.x_name)
+    return pd.Index(*columns.values(), name=next(iter(columns))) if len(columns) == 1 else None

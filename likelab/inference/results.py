@@ -1,0 +1,197 @@
+"""``Fit`` and ``Fits``: labels on a solution."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelab.inference import closed_form, display
+from likelab.inference.fitted import Fitted
+from likelab.inference.replicates import mean_of
+from likelab.inference.solution import STATUSES, Cause
+from likelab.models.arrays import Floats, Ints, quietly
+from likelab.models.data import Predictors
+from likelab.models.errors import ModelError
+from likelab.models.model import Model
+from likelab.models.problem import Problem
+
+
+@functools.lru_cache(maxsize=256)
+def _index(labels: tuple[str, ...]) -> pd.Index:
+    return pd.Index(labels)
+
+
+def parameter_index(problem: Problem) -> pd.Index:
+    # Building an index takes longer than a small fit does.
+    return _index(tuple(problem.layout.labels)).copy()
+
+
+def status_column(codes: Ints) -> pd.Series:
+    return pd.Series(pd.Categorical.from_codes(codes, STATUSES), name="status").cat.remove_unused_categories()
+
+
+def stderr_method(problem: Problem, route: str) -> str:
+    return "fisher" if route == "firth" else "least-squares" if problem.free_noise else "hessian"
+
+
+class Fit:
+    """One fit. ``lk.intervals``, ``lk.compare`` and the other routes take it."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted = fitted
+        self.problem = fitted.problem
+
+    @property
+    def model(self) -> Model:
+        return self.problem.model
+
+    @property
+    def method(self) -> str:
+        """The route that gave the estimate: ``analytic``, ``autodiff`` or ``firth``."""
+        return self.fitted.route
+
+    @property
+    def x(self) -> Predictors:
+        return self.problem.design.x
+
+    @property
+    def y(self) -> Floats:
+        return self.fitted.y[0].copy()
+
+    @property
+    def n(self) -> int:
+        return self.problem.design.n
+
+    @property
+    def dof(self) -> int:
+        """The number of rows, less the parameters other than a curve's noise."""
+        return self.problem.dof
+
+    @property
+    def estimate(self) -> pd.Series:
+        """Maximum likelihood, so ``sigma**2`` is ``RSS / N``."""
+        return pd.Series(self.fitted.solution.theta[0], parameter_index(self.problem), name="estimate", copy=True)
+
+    @property
+    def stderr(self) -> pd.Series:
+        """By ``stderr_method``. NaN where no error can be given."""
+        return pd.Series(self.fitted.parameter_errors()[0], parameter_index(self.problem), name="stderr", copy=False)
+
+    @property
+    def stderr_method(self) -> str:
+        return stderr_method(self.problem, self.method)
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        return self.covariance_from(self.fitted.solution.error_root)
+
+    @property
+    @quietly
+    def corr(self) -> pd.DataFrame:
+        """The correlations, which unlike the covariances do not depend on units."""
+        unit = self.fitted.solution.spread(self.problem.transform.T)[0] / self.fitted.parameter_errors().T
+        return pd.DataFrame(unit @ unit.T, parameter_index(self.problem), parameter_index(self.problem))
+
+    @quietly
+    def covariance_from(self, root: Floats) -> pd.DataFrame:
+        """Label the covariance that a 1 x P x P root of the coordinates' covariance gives."""
+        spread = self.fitted.solution.spread(self.problem.transform.T, root)[0]
+        return pd.DataFrame(spread @ spread.T, parameter_index(self.problem), parameter_index(self.problem))
+
+    @property
+    def loglik(self) -> float:
+        """With all its constants."""
+        return float(self.fitted.solution.loglik[0])
+
+    def _criterion(self, penalty: float) -> float:
+        return np.nan if self.method == "firth" else penalty * self.problem.size - 2 * self.loglik
+
+    @property
+    def aic(self) -> float:
+        """It counts ``sigma``. NaN for a Firth fit, which is not at the maximum."""
+        return self._criterion(2.0)
+
+    @property
+    def bic(self) -> float:
+        return self._criterion(float(np.log(self.n)))
+
+    @property
+    def status(self) -> str:
+        return STATUSES[self.fitted.solution.status[0]]
+
+    @property
+    def message(self) -> str:
+        if self.method == "firth" and self.fitted.solution.cause[0] == Cause.OK:
+            return "Firth's adjusted score was solved."
+        return self.fitted.solution.message(0, self.problem)
+
+    @property
+    def residuals(self) -> Floats:
+        """y less the fitted mean. NaN if the model has no mean."""
+        y, z = self.fitted.y, self.fitted.solution.z
+        if self.problem.basis:
+            return closed_form.residuals_at(self.problem, y, z)[0]
+        try:
+            return y[0] - mean_of(self.problem, z[0])
+        except NotImplementedError:
+            return np.full(self.n, np.nan)
+
+    @functools.cached_property
+    def _squares(self) -> float:
+        """The residual sum of squares, in units of ``yerr`` if there is one."""
+        problem, solution = self.problem, self.fitted.solution
+        if problem.free_noise and self.method != "firth" and solution.cause[0] in (Cause.OK, Cause.NO_RESIDUALS):
+            return self.n * float(solution.theta[0, -1]) ** 2
+        scaled = self.residuals / (1.0 if problem.design.yerr is None else problem.design.yerr)
+        return float(scaled @ scaled)
+
+    @property
+    def residual_sd(self) -> float:
+        """``sqrt(RSS / (N - D))``, as R and NIST report it."""
+        return float(np.sqrt(self._squares / self.dof)) if self.dof > 0 and self.problem.design.censored is None else np.nan
+
+    @property
+    def chi2(self) -> float:
+        """The misfit against known noise. NaN where the noise is estimated."""
+        known = self.problem.least_squares and not self.problem.has_noise
+        return self._squares / self.problem.fixed_noise**2 if known else np.nan
+
+    @property
+    def pvalue(self) -> float:
+        """The chance of a ``chi2`` this large if the model and the errors are right."""
+        return float(special.chdtrc(self.dof, self.chi2)) if self.dof > 0 else np.nan
+
+    def __repr__(self) -> str:
+        return display.fit_summary(self).text()
+
+    def _repr_html_(self) -> str:
+        return display.fit_summary(self).html()
+
+
+def checked(fit: object) -> Fit:
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of lk.fit, not {type(fit).__name__}.")
+    return fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fits:
+    """Many fits of one model on one design, a row for each data set."""
+
+    model: Model
+    estimate: pd.DataFrame
+    stderr: pd.DataFrame
+    stderr_method: str
+    loglik: pd.Series
+    status: pd.Series
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __repr__(self) -> str:
+        return display.fits_summary(self).text()
+
+    def _repr_html_(self) -> str:
+        return display.fits_summary(self).html()

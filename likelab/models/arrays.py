@@ -1,0 +1,36 @@
+"""Array types, and the switch that computes in float64 without touching the caller's JAX setting."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.integer]
+Mask: TypeAlias = NDArray[np.bool_]
+# Inside a kernel an array may be a tracer, a NumPy constant or a plain number.
+Array: TypeAlias = Any
+
+EPS = float(np.finfo(np.float64).eps)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run ``function`` in double precision. The switch is thread-local, so it is opened on every call."""
+
+    @functools.wraps(function)
+    def in_float64(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return in_float64
+
+
+def quietly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let NaN and infinity pass without NumPy's warnings, where they stand for a failed member of a batch."""
+    return np.errstate(all="ignore")(function)

@@ -1,0 +1,35 @@
+"""Sizes past which a request is refused at once. All lie well above real use."""
+
+import numbers
+
+from likelab.models.errors import ModelError
+
+MAX_DEGREE = 50
+MAX_PARAMETERS = 500
+MAX_REPLICATES = 100_000_000
+MAX_DRAWS = 1_000_000
+MAX_CHAINS = 256
+MAX_VALUES = 1_000_000_000
+
+
+def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
+    """Return ``value`` if it is a whole number in range."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise ModelError(f"{name} must be a whole number, not {value!r}.")
+    number = int(float(value))
+    if not lowest <= number <= highest:
+        raise ModelError(f"{name} must be at least {lowest}, and the limit is {highest:,}; it is {number:,}.")
+    return number
+
+
+def confidence(level: object) -> float:
+    """Return ``level`` if it is a probability."""
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise ModelError(f"level must lie between 0 and 1, such as 0.95; it is {level!r}.")
+    return float(level)
+
+
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
+    """Refuse a ``value`` that is not among the choices."""
+    if value not in choices:
+        raise ModelError(f"{name} must be one of {', '.join(choices)}; it is {value!r}.")

@@ -1,0 +1,74 @@
+"""Taking a distribution apart into arrays and a hashable skeleton, and putting it together again.
+
+NumPyro's own pytrees drop the attributes that a user's subclass has not declared; this keeps them all.
+"""
+
+import weakref
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpyro.distributions import Distribution
+from numpyro.distributions.constraints import Constraint
+from numpyro.distributions.transforms import Transform
+
+from likelab.models.arrays import Array
+
+
+class Slot(NamedTuple):
+    """Where an array was."""
+
+    number: int
+
+
+class Node(NamedTuple):
+    """An object or container, with the skeletons of what it held."""
+
+    kind: type
+    fields: tuple[tuple[Any, Hashable], ...]
+
+
+def dismantle(thing: Any, arrays: list[Array]) -> Hashable:
+    """Return the skeleton of ``thing``, and append the arrays that it held."""
+    if isinstance(thing, jax.Array | np.ndarray | float):
+        arrays.append(thing)
+        return Slot(len(arrays) - 1)
+    if isinstance(thing, weakref.ref):
+        return None
+    if isinstance(thing, Constraint) and hasattr(type(thing), "_instance"):
+        return Node(type(thing), ())
+    if isinstance(thing, Distribution | Transform | Constraint):
+        fields: Any = vars(thing).items()
+    elif type(thing) in (list, tuple):
+        fields = enumerate(thing)
+    elif type(thing) is dict:
+        fields = thing.items()
+    else:
+        return thing
+    return Node(type(thing), tuple((key, dismantle(value, arrays)) for key, value in fields))
+
+
+def assemble(skeleton: Any, arrays: list[Array], swaps: Mapping[type, type]) -> Any:
+    """Rebuild what was dismantled, with each class in ``swaps`` replaced by its entry."""
+    if isinstance(skeleton, Slot):
+        return arrays[skeleton.number]
+    if not isinstance(skeleton, Node):
+        return skeleton
+    fields = {key: assemble(value, arrays, swaps) for key, value in skeleton.fields}
+    if skeleton.kind is dict:
+        return fields
+    if skeleton.kind in (list, tuple):
+        return skeleton.kind(fields.values())
+    kind: Any = swaps.get(skeleton.kind, skeleton.kind)
+    thing = kind.__new__(kind)
+    vars(thing).update(fields)
+    return thing
+
+
+def kinds(skeleton: Any) -> Iterator[type]:
+    """Every class in a skeleton, outermost first."""
+    if isinstance(skeleton, Node):
+        yield skeleton.kind
+        for _, value in skeleton.fields:
+            yield from kinds(value)

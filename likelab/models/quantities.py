@@ -1,0 +1,41 @@
+"""Derived quantities: functions of the parameters that get their own rows in intervals, bias and studies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+
+from likelab.models.arrays import Array, Floats
+from likelab.models.errors import ModelError
+from likelab.models.likelihood import trace_user_code
+from likelab.models.model import Function, arguments_of
+from likelab.models.parameters import Layout, labels_of, quoted
+from likelab.models.tracing import Traced
+
+
+@dataclass(frozen=True)
+class Quantities:
+    shapes: dict[str, tuple[int, ...]]
+    labels: list[str]
+    function: Traced
+    """From the vector of parameters to the vector of parameters and then quantities."""
+
+
+def trace_quantities(functions: Mapping[str, Function], layout: Layout, fixed: Mapping[str, Floats]) -> Quantities:
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def extended(theta: Array) -> Array:
+        known: dict[str, Any] = layout.split(theta) | {name: jnp.asarray(value) for name, value in fixed.items()}
+        for name, function in functions.items():
+            if name in known:
+                raise ModelError(f"The quantity '{name}' has the name of a parameter. Give it another.")
+            names, needed, takes_any = arguments_of(function, 0)
+            if unknown := [argument for argument in needed if argument not in known]:
+                raise ModelError(f"The quantity '{name}' takes {quoted(unknown)}, but there are only {quoted(known)}.")
+            known[name] = jnp.asarray(function(**{k: v for k, v in known.items() if takes_any or k in names}), float)
+            shapes[name] = known[name].shape
+        return jnp.concatenate([theta, *(known[name].ravel() for name in functions)])
+
+    function = trace_user_code(extended, f"A derived quantity ({quoted(functions)})", layout.start)
+    return Quantities(shapes, [label for name, shape in shapes.items() for label in labels_of(name, shape)], function)
