@@ -53,7 +53,11 @@ def select(
             advance(1)
     names = pd.Series(list(models) if isinstance(models, Mapping) else list(map(repr, listed)))
     repeat = names.groupby(names).cumcount()
-    table = pd.DataFrame(rows, pd.Index(names.where(repeat == 0, names.astype(str) + " #" + (repeat + 1).astype(str)), name="model"), COLUMNS)
+    table = pd.DataFrame(
+        rows,
+        pd.Index(names.where(repeat == 0, names.astype(str) + " #" + (repeat + 1).astype(str)), name="model"),
+        COLUMNS,
+    )
     odds = np.exp((table["aicc"].min() - table["aicc"]) / 2)
     return table.assign(weight=odds / odds.sum())
 
@@ -62,7 +66,10 @@ def _scores(problem: Problem, y: Any) -> dict[str, Any]:
     try:
         fit = fit_problem(problem, y, "auto")
     except (DataError, ModelError) as error:
-        return {"status": "unidentified" if problem.basis or problem.dof < 0 else "not-converged", "message": str(error)}
+        return {
+            "status": "unidentified" if problem.basis or problem.dof < 0 else "not-converged",
+            "message": str(error),
+        }
     ending = {"status": fit.status, "message": "" if fit.status == "ok" else fit.message}
     if fit.fitted.solution.cause[0] not in MAXIMA:
         return ending

@@ -59,14 +59,18 @@ class Study:
 
         def of(run: Run) -> pd.DataFrame:
             rivals = {name: run.tally.rival_summary(name) for name in run.tally.rivals}
-            return pd.concat({OWN: run.tally.summary()} | rivals, names=["estimator"]) if rivals else run.tally.summary()
+            return (
+                pd.concat({OWN: run.tally.summary()} | rivals, names=["estimator"]) if rivals else run.tally.summary()
+            )
 
         return self._joined(of)
 
     @functools.cached_property
     def estimates(self) -> pd.DataFrame:
         """The model's own estimates, a row a replicate, failures included."""
-        return self._joined(lambda run: pd.DataFrame(run.kept.estimates.T, columns=run.tally.names, copy=False).rename_axis("replicate"))
+        return self._joined(
+            lambda run: pd.DataFrame(run.kept.estimates.T, columns=run.tally.names, copy=False).rename_axis("replicate")
+        )
 
     @functools.cached_property
     def status(self) -> pd.Series:
@@ -79,15 +83,23 @@ class Study:
             kept, (rows, count) = run.kept, run.kept.estimates.shape
             own = {"status": np.tile(status_column(kept.status), rows)}
             if kept.stderrs.size:
-                own |= {"stderr": kept.stderrs.ravel()} | {f"covered_{m}": hit.ravel() for m, hit in kept.covered.items()}
+                own |= {"stderr": kept.stderrs.ravel()} | {
+                    f"covered_{m}": hit.ravel() for m, hit in kept.covered.items()
+                }
             for estimator, values in ({OWN: kept.estimates} | kept.rivals).items():
                 frame = pd.DataFrame(
                     {"n": run.n, "estimator": estimator, "replicate": np.tile(np.arange(count), rows)}
                     | {"name": np.repeat(run.tally.names, count), "truth": np.repeat(run.tally.analysis.truth, count)}
                     | {"estimate": values.ravel()}
-                    | (own if values is kept.estimates else {"status": np.where(np.isfinite(values.ravel()), "ok", "not-converged")})
+                    | (
+                        own
+                        if values is kept.estimates
+                        else {"status": np.where(np.isfinite(values.ravel()), "ok", "not-converged")}
+                    )
                 )
-                frames.append(frame if values is kept.estimates else frame[np.repeat(np.isfinite(values).any(axis=1), count)])
+                frames.append(
+                    frame if values is kept.estimates else frame[np.repeat(np.isfinite(values).any(axis=1), count)]
+                )
         return pd.concat(frames, ignore_index=True)
 
     def _shown(self) -> Summary:
@@ -100,7 +112,10 @@ class Study:
                 f"coverage is of {100 * self.level:g}% intervals, with failures as misses, and has a Monte Carlo error of "
                 f"at most {table[errors].max().max():.2g}; .summary has every figure's error"
             )
-        return Summary(f"Study of {self.model!r}: {replicates:,} replicates at N = {sizes}, seed {self.seed}", [table[shown], *notes])
+        return Summary(
+            f"Study of {self.model!r}: {replicates:,} replicates at N = {sizes}, seed {self.seed}",
+            [table[shown], *notes],
+        )
 
     def __repr__(self) -> str:
         return self._shown().text()
@@ -159,15 +174,21 @@ def study(
         raise DataError("n must give one size or several different ones; it is needed when x is a function of n.")
     runs = []
     for size in sizes:
-        design = read_design(x(size) if callable(x) else x, size, None, yerr(size) if callable(yerr) else yerr, rescale, y_name="n")
+        design = read_design(
+            x(size) if callable(x) else x, size, None, yerr(size) if callable(yerr) else yerr, rescale, y_name="n"
+        )
         problem = Problem.bind(model, design)
         source, values = _source(problem, truth, generate, seed)
-        analysis = Analysis(values, source.z if np.isfinite(source.z).all() else None, methods, level, seed, dict(estimators or {}))
+        analysis = Analysis(
+            values, source.z if np.isfinite(source.z).all() else None, methods, level, seed, dict(estimators or {})
+        )
         runs.append(run_design(source, route_for(problem, method), analysis, count, executor))
     return Study(model, level, seed, runs, swept)
 
 
-def _source(problem: Problem, truth: Mapping[str, Any], generate: Callable[..., Any] | None, seed: int) -> tuple[Source, Floats]:
+def _source(
+    problem: Problem, truth: Mapping[str, Any], generate: Callable[..., Any] | None, seed: int
+) -> tuple[Source, Floats]:
     """Where the data come from, and each row's true value."""
     if generate is None:
         problem.require("simulation", "A study without generate=")

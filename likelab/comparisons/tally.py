@@ -40,7 +40,9 @@ class Analysis:
     estimators: Mapping[str, Callable[..., Any]]
 
     def __call__(self, fitted: Fitted) -> Batch:
-        covered = {method: covers(fitted, self.truth, self.near, self.level, method, self.seed).T for method in self.methods}
+        covered = {
+            method: covers(fitted, self.truth, self.near, self.level, method, self.seed).T for method in self.methods
+        }
         rivals = {name: _rival(name, estimator, fitted).T for name, estimator in self.estimators.items()}
         solution = fitted.solution
         return Batch(fitted.values.T, fitted.errors().T, covered, solution.status, USABLE[solution.cause], rivals)
@@ -77,12 +79,22 @@ class Sums:
     def add(self, values: Floats, used: Mask | bool = True) -> None:
         good = np.isfinite(values) & used
         if self._origin is None:
-            self._origin = np.array([np.median(row[keep][:99]) if keep.any() else 0.0 for row, keep in zip(values, good, strict=True)])
+            self._origin = np.array(
+                [np.median(row[keep][:99]) if keep.any() else 0.0 for row, keep in zip(values, good, strict=True)]
+            )
             reach = np.where(good, np.abs(values - self._origin[:, None]), 0.0).max(axis=1)
             self._unit = np.where(reach > 0, reach, 1.0)
         first = np.where(good, (values - self._origin[:, None]) / self._unit[:, None], 0.0)
         second = first * first
-        self._powers += np.array([good.sum(axis=1), first.sum(axis=1), second.sum(axis=1), np.vecdot(second, first), np.vecdot(second, second)])
+        self._powers += np.array(
+            [
+                good.sum(axis=1),
+                first.sum(axis=1),
+                second.sum(axis=1),
+                np.vecdot(second, first),
+                np.vecdot(second, second),
+            ]
+        )
 
     @quietly
     def figures(self, truth: Floats) -> dict[str, Floats]:
@@ -133,10 +145,15 @@ class Tally:
         columns |= {"mean_stderr": errors["mean"], "mean_stderr_mcse": errors["mean_mcse"]}
         for method, hits in self.covered.items():
             share = np.where(np.isnan(truth), np.nan, hits / self.count)
-            columns |= {f"coverage_{method}": share, f"coverage_{method}_mcse": np.sqrt(share * (1 - share) / self.count)}
+            columns |= {
+                f"coverage_{method}": share,
+                f"coverage_{method}_mcse": np.sqrt(share * (1 - share) / self.count),
+            }
         columns["n_used"] = columns.pop("n_used")
         return pd.DataFrame(columns, self.names)
 
     def rival_summary(self, name: str) -> pd.DataFrame:
-        table = pd.DataFrame({"truth": self.analysis.truth} | self.rivals[name].figures(self.analysis.truth), self.names)
+        table = pd.DataFrame(
+            {"truth": self.analysis.truth} | self.rivals[name].figures(self.analysis.truth), self.names
+        )
         return table[table["n_used"] > 0] if table["n_used"].any() else table

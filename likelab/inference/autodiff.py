@@ -79,7 +79,9 @@ def _perfect(objective: Objective, summit: Summit) -> Mask:
     at_floor = summit.z[:, -1] <= 32 * objective.noise_floor[objective.source]
     conditional = np.abs(summit.root.diagonal(axis1=1, axis2=2))[:, :-1]
     blurred = (EPS * np.abs(summit.z[:, :-1]) > conditional) & (conditional > 0)
-    return np.isfinite(summit.value) & (at_floor | (blurred.any(axis=1) & (summit.z[:, -1] < 1e9 * objective.noise_floor[objective.source])))
+    return np.isfinite(summit.value) & (
+        at_floor | (blurred.any(axis=1) & (summit.z[:, -1] < 1e9 * objective.noise_floor[objective.source]))
+    )
 
 
 class _Inquiry:
@@ -106,7 +108,9 @@ class _Inquiry:
         if self.problem.free_noise:
             # A redundant parameter uses up no degree of freedom.
             dof = self.problem.dof + self.spare
-            solution.error_root[:] = self.summit.guide_root * np.sqrt(self.problem.design.n / np.where(dof > 0, dof, np.nan))[:, None, None]
+            solution.error_root[:] = (
+                self.summit.guide_root * np.sqrt(self.problem.design.n / np.where(dof > 0, dof, np.nan))[:, None, None]
+            )
         solution.cause[:], solution.blame[:], solution.loose[:] = self.cause, self.blame, self.loose
         solution.theta[:] = np.where(self.infinite == 0, solution.theta, self.infinite * np.inf)
         solution.theta[self.cause == Cause.NOT_FINITE] = solution.loglik[self.cause == Cause.NOT_FINITE] = np.nan
@@ -144,15 +148,23 @@ class _Inquiry:
             rows = diagnosis.spikes(self.objective.take(members), self.summit.z[members])
             if len(spiked := members[rows.any(axis=1)]):
                 objective, z = self.objective.take(spiked), self.summit.z[spiked]
-                self._close(spiked, Cause.SPIKE, diagnosis.spike_makers(objective, z, self.start[spiked], rows[rows.any(axis=1)]))
+                self._close(
+                    spiked,
+                    Cause.SPIKE,
+                    diagnosis.spike_makers(objective, z, self.start[spiked], rows[rows.any(axis=1)]),
+                )
 
     def _restart(self, members: Ints) -> None:
         few = len(members) <= FEW and self.objective.work < 200_000
-        again = climb(self.objective.take(members), self.start[members], cautious=False, damping=1.0, steps=300 if few else 60)
+        again = climb(
+            self.objective.take(members), self.start[members], cautious=False, damping=1.0, steps=300 if few else 60
+        )
         self._adopt(members, again, self.start[members])
         for tries, screened, steps in ((4, 40, 150), (32, 1000, 600)) if few else ((2, 20, 50),):
             if len(members := members[~self.summit.converged[members] | (tries == 4)]):
-                summits, begun = restart(self.objective.take(members), self.start[members], tries=tries, screened=screened, steps=steps)
+                summits, begun = restart(
+                    self.objective.take(members), self.start[members], tries=tries, screened=screened, steps=steps
+                )
                 self._adopt(np.repeat(members, tries), summits, begun)
         hopeless = np.flatnonzero(self._unexplained() & (self.summit.value == -np.inf))
         self._close(hopeless, Cause.NOT_FINITE, ~self.objective.held[hopeless])
@@ -182,7 +194,9 @@ class _Inquiry:
         members, stopped, z = members[hit], stopped[hit], summit.z[hit]
         exact = np.where(stopped, np.where(z - layout.low < layout.high - z, layout.low, layout.high), z)
         # Where the derivatives are not finite on the bound itself, stay a hair inside it.
-        usable = self.objective.take(members).local(exact, diagonal_matrices(magnitude(z))).value > summit.value[hit] - FLAT
+        usable = (
+            self.objective.take(members).local(exact, diagonal_matrices(magnitude(z))).value > summit.value[hit] - FLAT
+        )
         self._hold(members, stopped, np.where(usable[:, None], exact, z))
         self._mark(members, Cause.ON_BOUND, stopped)
 
@@ -217,8 +231,14 @@ class _Inquiry:
         hit = far.level.any(axis=(1, 2)) & ~self.summit.converged[members] & ((far.gain < 0.5) | travelled)
         members, level, moved = members[hit], far.level[hit], far.moved[hit]
         direction = level[:, 1] * 1.0 - level[:, 0]
-        endless = np.isinf(np.where(direction > 0, self.problem.layout.high, self.problem.layout.low)) & (direction != 0)
-        for cause, blamed in ((Cause.UNIDENTIFIED, level.any(axis=1)), (Cause.ON_BOUND, direction != 0), (Cause.RUNAWAY, endless)):
+        endless = np.isinf(np.where(direction > 0, self.problem.layout.high, self.problem.layout.low)) & (
+            direction != 0
+        )
+        for cause, blamed in (
+            (Cause.UNIDENTIFIED, level.any(axis=1)),
+            (Cause.ON_BOUND, direction != 0),
+            (Cause.RUNAWAY, endless),
+        ):
             some = blamed.any(axis=1)
             self._mark(members[some], cause, blamed[some], (moved | level.any(axis=1))[some])
         self.infinite[members], self.closed[members] = direction * endless, True
@@ -228,7 +248,9 @@ class _Inquiry:
 
     def _rough(self, members: Ints) -> None:
         objective, start = self.objective.take(members), self.start[members]
-        self.summit.z[members], self.summit.value[members] = diagnosis.polished(objective, self.summit.z[members], start)
+        self.summit.z[members], self.summit.value[members] = diagnosis.polished(
+            objective, self.summit.z[members], start
+        )
         smooth = climb(objective, self.summit.z[members], steps=20)
         smooth.converged[:] &= ~smooth.pinned.any(axis=1) & ~diagnosis.doubtful(objective, smooth, start)
         self.summit.put(members[smooth.converged], smooth.take(smooth.converged))

@@ -36,7 +36,9 @@ def exact(fitted: Fitted) -> tuple[Floats, list[str]]:
 @kernel
 def _curvature_of_rows(targets: Partial, z: Array, root: Array, rows: Array) -> Array:
     def bend(direction: Array) -> Array:
-        return jax.jvp(lambda at: jax.jvp(lambda point: targets(point, rows), (at,), (direction,))[1], (z,), (direction,))[1]
+        return jax.jvp(
+            lambda at: jax.jvp(lambda point: targets(point, rows), (at,), (direction,))[1], (z,), (direction,)
+        )[1]
 
     return jnp.sum(jax.vmap(bend, 1)(root), axis=0)
 

@@ -43,11 +43,15 @@ def bootstrap(fitted: Fitted, replicates: int, seed: int, warn: bool = True) -> 
 
 
 @quietly
-def studentised_ends(fitted: Fitted, level: float, replicates: int, seed: int, warn: bool = True) -> tuple[Floats, Floats]:
+def studentised_ends(
+    fitted: Fitted, level: float, replicates: int, seed: int, warn: bool = True
+) -> tuple[Floats, Floats]:
     """The bootstrap-t interval of each row. The percentile interval would repeat the estimate's bias, not undo it."""
     drawn, estimate, error = bootstrap(fitted, replicates, seed, warn), fitted.values[0], fitted.errors()[0]
     ends = np.full((2, len(estimate)), np.nan)
     for row, pivots in enumerate(((drawn.values - estimate) / drawn.errors).T):
         if len(pivots := pivots[np.isfinite(pivots)]) > replicates / 2:
-            ends[:, row] = estimate[row] - error[row] * np.quantile(pivots, [(1 + level) / 2, (1 - level) / 2], method="weibull")
+            ends[:, row] = estimate[row] - error[row] * np.quantile(
+                pivots, [(1 + level) / 2, (1 - level) / 2], method="weibull"
+            )
     return ends[0], ends[1]

@@ -51,13 +51,17 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
         return np.abs(mean - readings) <= factor * np.hypot(error, noise)
 
     beyond = (np.ptp(known) or 1.0) * np.geomspace(1 / 256, 1e9, 400)
-    grid = np.concatenate([known.min() - beyond[::-1], np.linspace(known.min(), known.max(), 257), known.max() + beyond])
+    grid = np.concatenate(
+        [known.min() - beyond[::-1], np.linspace(known.min(), known.max(), 257), known.max() + beyond]
+    )
     means, errors = mean_and_error(grid)
     cells = np.array([_crossing(grid, means, reading, known, name) for reading in readings])
     rising = means[cells + 1] > means[cells]
     estimate = _bisect(lambda points: (mean_and_error(points)[0] < readings) == rising, grid[cells], grid[cells + 1])
     # A pole also changes sign, without ever meeting the reading.
-    met = np.abs(mean_and_error(estimate)[0] - readings) <= 1e-6 * np.abs(means[cells + 1] - means[cells]) + 1e-12 * np.abs(readings)
+    met = np.abs(mean_and_error(estimate)[0] - readings) <= 1e-6 * np.abs(
+        means[cells + 1] - means[cells]
+    ) + 1e-12 * np.abs(readings)
     estimate[(cells < 0) | ~met] = np.nan
 
     starts, walls = np.empty((2, len(readings))), np.empty((2, len(readings)))
@@ -67,11 +71,16 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
         if problem.basis and inside[0] and inside[-1] and np.isinf(walls[:, k]).any():
             # Fieller's set is then all x, or all but a gap: either way no finite end holds.
             walls[:, k] = -np.inf, np.inf
-    lower, upper = (np.where(np.isfinite(wall), _bisect(allowed, start, wall), wall) for start, wall in zip(starts, walls, strict=True))
+    lower, upper = (
+        np.where(np.isfinite(wall), _bisect(allowed, start, wall), wall)
+        for start, wall in zip(starts, walls, strict=True)
+    )
     if np.isnan(estimate).any():
         message = f"The fitted curve never reaches y = {readings[np.isnan(estimate)][0]:g}, so no {name} can be estimated for it."
         warnings.warn(message, FitWarning, stacklevel=3)
-    table = pd.DataFrame({"estimate": estimate, "lower": lower, "upper": upper}, pd.Index(readings, name=problem.design.y_name))
+    table = pd.DataFrame(
+        {"estimate": estimate, "lower": lower, "upper": upper}, pd.Index(readings, name=problem.design.y_name)
+    )
     table.attrs["notes"] = problem.design.date_notes
     return table
 
@@ -83,7 +92,9 @@ def _crossing(grid: Floats, means: Floats, reading: float, known: Floats, name: 
     distance = np.maximum(np.maximum(known.min() - grid[cells], grid[cells + 1] - known.max()), 0)
     if (distance == 0).sum() > 1:
         places = ", ".join(f"{place:.4g}" for place in grid[cells[distance == 0]][:6])
-        raise DataError(f"The curve reaches y = {reading:g} more than once, near {name} = {places}. Fit one monotone stretch.")
+        raise DataError(
+            f"The curve reaches y = {reading:g} more than once, near {name} = {places}. Fit one monotone stretch."
+        )
     # A crossing on the far side of a turn or a pole belongs to another branch of the curve.
     turns = np.cumsum(np.append(0, np.diff(np.sign(np.diff(means))) != 0))
     edge = np.searchsorted(grid, np.clip(grid[cells], known.min(), known.max()))

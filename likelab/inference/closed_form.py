@@ -23,7 +23,6 @@ from likelab.models.problem import Problem
 BLOCK = 2**16
 
 
-
 class Factorisation:
     """The triangular factor of a problem's conditioned, weighted design."""
 

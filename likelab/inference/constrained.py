@@ -59,7 +59,9 @@ def _restored(function: Partial, z: Array, argument: Any, psi: Array, axis: Arra
     def unfinished(state: tuple[Array, ...]) -> Array:
         return (state[3] == 0) | (jnp.abs(state[2]) > 1e-15 * jnp.abs(state[0] @ axis)) & (state[3] < 60)
 
-    point, error, _, _ = jax.lax.while_loop(unfinished, newton, (z, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0)))
+    point, error, _, _ = jax.lax.while_loop(
+        unfinished, newton, (z, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0))
+    )
     hessian, gradient = jax.jacfwd(lambda at: (jax.jacfwd(miss)(at),) * 2, has_aux=True)(point)
     met = error <= 1e-12 * (jnp.abs(psi) + jnp.abs(gradient) @ jnp.abs(point))
     return jnp.where(met, point, jnp.nan), gradient, hessian
@@ -81,7 +83,9 @@ class _Constrained(Objective):
 
     def restored(self, z: Floats) -> tuple[Floats, Floats, Floats]:
         axes, layout = np.eye(z.shape[1])[self.pivot], self.problem.layout
-        z, gradient, hessian = _restored(self.targets.function, z, self.targets.argument, self.psi, axes, work=z.shape[1] ** 2)
+        z, gradient, hessian = _restored(
+            self.targets.function, z, self.targets.argument, self.psi, axes, work=z.shape[1] ** 2
+        )
         z[((z < layout.low) | (z > layout.high)).any(axis=1)] = np.nan
         return z, gradient, hessian
 
@@ -102,7 +106,9 @@ class _Constrained(Objective):
         members, tangent = np.arange(len(z)), self.tangent(basis, gradient)
         here = super().local(z, tangent)
         # The curvature along the constraint is that of the Lagrangian.
-        multiplier = here.score[members, self.pivot] / (gradient[members, self.pivot] * basis[members, self.pivot, self.pivot])
+        multiplier = here.score[members, self.pivot] / (
+            gradient[members, self.pivot] * basis[members, self.pivot, self.pivot]
+        )
         extra = multiplier[:, None, None] * (tangent.mT @ hessian @ tangent)
         here.value[~np.isfinite(extra).all(axis=(1, 2))] = -np.inf
         exact = not self.problem.least_squares or self.penalty is not None

@@ -39,7 +39,11 @@ def covariance_root(fitted: Fitted, method: str | None, replicates: int, seed: i
         return np.linalg.qr((z - z.mean(axis=0)) / np.sqrt(len(z) - 1), mode="r").T[None]
     if method in ("fisher", "hc3"):
         rule = regularity(fitted).required(f"The {method} covariance")
-        return sandwich_root(fitted, rule) if method == "hc3" else fisher_root(fitted.objective, rule, solution.z, solution.root)
+        return (
+            sandwich_root(fitted, rule)
+            if method == "hc3"
+            else fisher_root(fitted.objective, rule, solution.z, solution.root)
+        )
     if np.isnan(solution.root).any():
         return solution.root
     if method == "sandwich":
@@ -67,14 +71,18 @@ def _analytic(fitted: Fitted) -> Floats:
     problem = fitted.problem
     if problem.model.closed_form_cov is None:
         if not (problem.basis and problem.least_squares):
-            raise ModelError("There is no analytic covariance: give the model one with closed_form_cov=, or use 'hessian'.")
+            raise ModelError(
+                "There is no analytic covariance: give the model one with closed_form_cov=, or use 'hessian'."
+            )
         return closed_form.solve(problem, fitted.y).root
     matrix = derived_covariance(problem, fitted.y[0])
     given = ~np.isnan(matrix.diagonal())
     scale = np.sqrt(np.abs(matrix.diagonal()[given]))
     root = np.zeros_like(matrix)
     try:
-        root[np.ix_(given, given)] = scale[:, None] * np.linalg.cholesky(matrix[np.ix_(given, given)] / np.outer(scale, scale))
+        root[np.ix_(given, given)] = scale[:, None] * np.linalg.cholesky(
+            matrix[np.ix_(given, given)] / np.outer(scale, scale)
+        )
     except np.linalg.LinAlgError as error:
         raise ModelError("closed_form_cov returned a matrix that is not positive definite.") from error
     root[~given] = np.nan
@@ -85,7 +93,10 @@ def _analytic(fitted: Fitted) -> Floats:
 def derived_covariance(problem: Problem, y: Floats) -> Floats:
     """The user's covariance on one data set, P x P, with NaN for the parameters that it leaves out."""
     assert problem.model.closed_form_cov is not None
-    given, labels = problem.model.closed_form_cov(jax.tree.map(np.copy, problem.design.x), y.copy()), problem.layout.labels
+    given, labels = (
+        problem.model.closed_form_cov(jax.tree.map(np.copy, problem.design.x), y.copy()),
+        problem.layout.labels,
+    )
     if hasattr(given, "reindex") and set(given.index) <= set(labels):
         return given.reindex(index=labels, columns=labels).to_numpy(np.float64)
     matrix = np.atleast_2d(np.asarray(given, dtype=np.float64))

@@ -105,7 +105,9 @@ def _central(values: Callable[[Floats], Floats], basis: Floats, step: float) -> 
     return (ahead - behind)[:size] / (2 * step), information
 
 
-def _extrapolated(values: Callable[[Floats], Floats], basis: Floats, step: float, noise: float) -> tuple[Floats, Floats, float]:
+def _extrapolated(
+    values: Callable[[Floats], Floats], basis: Floats, step: float, noise: float
+) -> tuple[Floats, Floats, float]:
     """Richardson's extrapolation, at shorter steps for as long as they agree better."""
     coarse, previous = _central(values, basis, 2 * step), None
     best = (*coarse, np.inf)

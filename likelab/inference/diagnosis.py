@@ -154,7 +154,10 @@ def horizon(objective: Objective, summit: Summit, start: Floats) -> Horizon:
     shift = np.abs(reached.z - z)
     np.logical_or.at(found.moved, member, level[:, None] & (shift > 1e-2 * np.abs(z)) & (shift > 1e-7 * errors[member]))
     order = np.argsort(reached.value)
-    found.highest[member[order]], found.gain[member[order]] = reached.z[order], (reached.value - summit.value[member])[order]
+    found.highest[member[order]], found.gain[member[order]] = (
+        reached.z[order],
+        (reached.value - summit.value[member])[order],
+    )
     return found
 
 

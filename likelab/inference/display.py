@@ -84,6 +84,13 @@ def fit_summary(fit: "Fit") -> Summary:
 
 def fits_summary(fits: "Fits") -> Summary:
     good = fits.status == "ok"
-    columns = {"mean": fits.estimate[good].mean(), "sd": fits.estimate[good].std(), "mean_stderr": fits.stderr[good].mean()}
-    lines = [f"stderr: {STDERR_METHODS[fits.stderr_method]}", f"status: {counted(fits.status)}; the table has those that are ok"]
+    columns = {
+        "mean": fits.estimate[good].mean(),
+        "sd": fits.estimate[good].std(),
+        "mean_stderr": fits.stderr[good].mean(),
+    }
+    lines = [
+        f"stderr: {STDERR_METHODS[fits.stderr_method]}",
+        f"status: {counted(fits.status)}; the table has those that are ok",
+    ]
     return Summary(f"{len(fits):,} fits of {fits.model!r}", [pd.DataFrame(columns), *lines])

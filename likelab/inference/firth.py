@@ -43,7 +43,9 @@ def solve(problem: Problem, y: Floats) -> Solution:
             break
         part, trial = fixed_point.take(live), z[live] + stride[live, None] * step[live]
         total = moments(part, rule, trial, root[live]).information
-        usable = np.isfinite(total).all(axis=(1, 2)) & ((trial >= problem.layout.low) & (trial <= problem.layout.high)).all(axis=1)
+        usable = np.isfinite(total).all(axis=(1, 2)) & (
+            (trial >= problem.layout.low) & (trial <= problem.layout.high)
+        ).all(axis=1)
         basis = root[live] @ whitener(np.where(usable[:, None, None], total, identity)).change
         local = part.local(trial, basis)
         adjusted = local.score + moments(part, rule, trial, basis).adjustment

@@ -85,7 +85,9 @@ class Fitted:
         theta, errors = problem.to_parameters(first.solution.z), first.parameter_errors()
         reach = np.where(errors > 0, errors, 0.1 * np.abs(theta) + 1e-3)
         nearby = theta + reach * np.random.default_rng(0).uniform(-2, 2, (16, problem.size))
-        gradients = derived(problem, np.clip(nearby, (theta + problem.layout.low) / 2, (theta + problem.layout.high) / 2))[1]
+        gradients = derived(
+            problem, np.clip(nearby, (theta + problem.layout.low) / 2, (theta + problem.layout.high) / 2)
+        )[1]
         used = (np.nan_to_num(gradients) != 0).any(axis=0)
         constant = np.isclose(gradients, gradients[0], rtol=1e-12, atol=0).all(axis=(0, 2))
         sole = np.where(used.sum(axis=1) == 1, np.argmax(used, axis=1), -1)
@@ -100,7 +102,9 @@ def mapped_ends(fitted: Fitted, quantity: int, parameter: int, low: float, high:
     centre = float(np.clip(np.nanmedian(fitted.problem.to_parameters(fitted.solution.z)[:, parameter]), low, high))
     steps = np.linspace(0, 1, 33)[1:]
     far = (abs(centre) or 1.0) * np.append(np.geomspace(1e-3, 1e12, 31), np.inf)
-    below, above = (centre + (end - centre) * steps if np.isfinite(end) else centre + np.sign(end) * far for end in (low, high))
+    below, above = (
+        centre + (end - centre) * steps if np.isfinite(end) else centre + np.sign(end) * far for end in (low, high)
+    )
     theta = np.tile(np.nan_to_num(fitted.solution.theta[0], nan=1.0), (64, 1))
     theta[:, parameter] = [*below[::-1], *above]
     theta[[0, -1], parameter] = low, high

@@ -72,7 +72,9 @@ def _plan(fitted: Fitted, method: str) -> _Plan:
     sole, linear = fitted.structure()
     sole = np.concatenate([np.full(size, -1), sole if method not in ("wald", "bootstrap") else sole * 0 - 1])
     if method == "exact" and not _is_linear(fitted):
-        raise ModelError("Exact intervals exist only for uncensored Gaussian, Polynomial and Linear fits. Use method='auto'.")
+        raise ModelError(
+            "Exact intervals exist only for uncensored Gaussian, Polynomial and Linear fits. Use method='auto'."
+        )
     if method in ("exact", "auto") and _is_linear(fitted):
         return _Plan("exact", np.concatenate([np.ones(size, bool), linear]), sole)
     return _Plan(method if method in FORMULAS else None, np.full(len(sole), method in FORMULAS), sole)
@@ -166,8 +168,14 @@ def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, met
     if method == "bootstrap":
         for member in np.flatnonzero(fitted.solution.ok):
             # Seeding by the data keeps each inner bootstrap independent, however the study is split up.
-            own_seed = seed + int(np.bitwise_xor.reduce(fitted.y[member].view(np.uint64) * np.arange(1, fitted.y.shape[1] + 1, dtype=np.uint64)))
-            lower, upper = studentised_ends(fitted.take(np.array([member])), level, STUDY_BOOTSTRAP, own_seed, warn=False)
+            own_seed = seed + int(
+                np.bitwise_xor.reduce(
+                    fitted.y[member].view(np.uint64) * np.arange(1, fitted.y.shape[1] + 1, dtype=np.uint64)
+                )
+            )
+            lower, upper = studentised_ends(
+                fitted.take(np.array([member])), level, STUDY_BOOTSTRAP, own_seed, warn=False
+            )
             covered[member] = (lower <= truth) & (truth <= upper)
         return covered
     if plan.formula:

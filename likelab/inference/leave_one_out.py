@@ -27,7 +27,9 @@ class LeftOut(NamedTuple):
 
 @kernel
 def _without_row(likelihood: Likelihood, z: Array, y: Array, basis: Array, row: Array) -> tuple[Array, Array, Array]:
-    return second_order(lambda point: jnp.where(jnp.arange(y.size) == row, 0.0, likelihood.rows(point, y)).sum(), z, basis)
+    return second_order(
+        lambda point: jnp.where(jnp.arange(y.size) == row, 0.0, likelihood.rows(point, y)).sum(), z, basis
+    )
 
 
 @kernel
@@ -60,15 +62,27 @@ def loo(fit: Fit) -> LeftOut:
     objective, solution = fitted.objective, fitted.solution
     if fit.n <= MOST_REFITS:
         rows, first = np.arange(fit.n), np.zeros(fit.n, int)
-        summit = climb(_Jackknife(**vars(objective.take(first)), row=rows), solution.z[first], tolerance=1e-6, steps=60, damping=0.0)
-        densities, misses = _left_out(problem.likelihood, summit.z, objective.take(first).data, rows, work=objective.work)
+        summit = climb(
+            _Jackknife(**vars(objective.take(first)), row=rows),
+            solution.z[first],
+            tolerance=1e-6,
+            steps=60,
+            damping=0.0,
+        )
+        densities, misses = _left_out(
+            problem.likelihood, summit.z, objective.take(first).data, rows, work=objective.work
+        )
         return LeftOut(-2 * float(densities.sum()), float(np.mean((misses / errors) ** 2)), "refit")
     scores = objective.row_scores(solution.z, solution.root)[0]
     if problem.least_squares:
         standard = fit.residuals / errors / (solution.z[0, -1] if problem.has_noise else problem.fixed_noise)
         leverage = np.nan_to_num((scores[:, : problem.size - problem.has_noise] ** 2).sum(axis=1) / standard**2)
         return _by_leverage(fit, leverage, errors, "one-step")
-    return LeftOut(-2 * float(row_values(problem.likelihood, solution.z, objective.y).sum() - (scores**2).sum()), np.nan, "one-step")
+    return LeftOut(
+        -2 * float(row_values(problem.likelihood, solution.z, objective.y).sum() - (scores**2).sum()),
+        np.nan,
+        "one-step",
+    )
 
 
 def _by_leverage(fit: Fit, leverage: Floats, errors: Floats, method: str) -> LeftOut:

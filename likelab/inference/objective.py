@@ -120,7 +120,9 @@ class Objective:
         """One free search for each row of ``y``, which is in the user's units."""
         scaled = y if problem.design.yerr is None else y / problem.design.yerr
         floor = EPS / 16 * np.sqrt(np.vecdot(scaled, scaled) / y.shape[1]) + 1e-150
-        return cls(problem, problem.centred(y), np.arange(len(y)), np.zeros((len(y), problem.size), bool), floor, penalty)
+        return cls(
+            problem, problem.centred(y), np.arange(len(y)), np.zeros((len(y), problem.size), bool), floor, penalty
+        )
 
     def take(self, members: Ints | Mask) -> Self:
         return dataclasses.replace(self, source=self.source[members], held=self.held[members])
@@ -145,7 +147,10 @@ class Objective:
 
     def _noise_range(self, z: Floats) -> Floats:
         ends = np.empty((len(z), 2))
-        ends[:, 0], ends[:, 1] = np.maximum(self.noise_floor[self.source], self.problem.layout.low[-1]), self.problem.layout.high[-1]
+        ends[:, 0], ends[:, 1] = (
+            np.maximum(self.noise_floor[self.source], self.problem.layout.low[-1]),
+            self.problem.layout.high[-1],
+        )
         return np.where(self.keeps_noise()[:, None], z[:, -1:], ends)
 
     def value(self, z: Floats) -> Floats:

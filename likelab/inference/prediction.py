@@ -59,8 +59,16 @@ def predict(
     mean, gradient = curve.at(points)
     stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
     dof = problem.dof if problem.free_noise and covariance not in AT_THE_ESTIMATE else np.inf
-    targets, method = curve.targets(points), "exact" if problem.basis and problem.least_squares and not covariance else "delta"
-    if targets and covariance is None and fitted.route != "firth" and len(mean) * fitted.objective.work <= MOST_PROFILE_WORK:
+    targets, method = (
+        curve.targets(points),
+        "exact" if problem.basis and problem.least_squares and not covariance else "delta",
+    )
+    if (
+        targets
+        and covariance is None
+        and fitted.route != "firth"
+        and len(mean) * fitted.objective.work <= MOST_PROFILE_WORK
+    ):
         method = "profile"
 
     def band(dimensions: int) -> Floats:
@@ -70,7 +78,9 @@ def predict(
         if method == "profile" and targets and len(varies):
             first = np.zeros(len(varies), int)
             rule = None if problem.least_squares or dimensions > 1 else default_rule(fitted)
-            profiles = Profiles.of(fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule)
+            profiles = Profiles.of(
+                fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule
+            )
             # With estimated noise, the likelihood ratio is a function of the F statistic, whose quantile is known.
             cutoff = factor if np.isinf(dof) else np.sqrt(problem.design.n * np.log1p(factor**2 / dof))
             ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf).value
@@ -80,7 +90,9 @@ def predict(
     ends = band(max(int(_moving(fitted, curve).sum()), 1)) if simultaneous else pointwise
     if problem.model.returns_mean:
         sigma = fitted.solution.z[0, -1] if covariance in AT_THE_ESTIMATE and problem.has_noise else noise_scale(fit)
-        scatter = band_factor(level, 1, dof) * sigma * new_errors(fitted, yerr, len(mean), curve.is_fitted_design(points))
+        scatter = (
+            band_factor(level, 1, dof) * sigma * new_errors(fitted, yerr, len(mean), curve.is_fitted_design(points))
+        )
         # Each side's distance adds in squares, which for a linear model is the exact prediction interval.
         new = mean[:, None] + np.hypot(pointwise - mean[:, None], scatter[:, None]) * [-1, 1]
     else:
@@ -96,7 +108,9 @@ def band_factor(level: float, dimensions: int, dof: float) -> float:
     """The multiple of the standard error that covers ``dimensions`` directions at once."""
     if dimensions == 1:
         return pivots.normal_quantile(level) if np.isinf(dof) else pivots.t_quantile(level, dof)
-    square = special.chdtri(dimensions, 1 - level) if np.isinf(dof) else dimensions * special.fdtri(dimensions, dof, level)
+    square = (
+        special.chdtri(dimensions, 1 - level) if np.isinf(dof) else dimensions * special.fdtri(dimensions, dof, level)
+    )
     return float(np.sqrt(square))
 
 

@@ -76,7 +76,10 @@ def priors_for(fitted: Fitted, given: Mapping[str, Any] | None) -> Priors:
         place = slice(begin, begin + int(np.prod(shape)))
         if stated[place].any():
             raise ModelError(f"'{name}' has two priors: one by its own label, and one for its whole array.")
-        ends = [np.broadcast_to(np.asarray(end, float), shape or np.shape(end)).ravel() for end in support_ends(prior.support)]
+        ends = [
+            np.broadcast_to(np.asarray(end, float), shape or np.shape(end)).ravel()
+            for end in support_ends(prior.support)
+        ]
         low[place], high[place], stated[place] = np.maximum(low[place], ends[0]), np.minimum(high[place], ends[1]), True
         if not (low[place] < high[place]).all():
             raise ModelError(f"The prior of '{name}' has no mass within that parameter's bounds.")
@@ -88,14 +91,26 @@ def priors_for(fitted: Fitted, given: Mapping[str, Any] | None) -> Priors:
     flat = stated | (problem.basis is not None and problem.least_squares)
     width = np.where(flat, np.inf, np.where(by_log, LOG_NOISE_WIDTH, WIDTH * scale))
     for k in np.flatnonzero(~stated):
-        text = f"LogNormal(log({centre[k]:.6g}), {width[k]:g})" if by_log[k] else f"Normal({centre[k]:.6g}, {width[k]:.3g})"
+        text = (
+            f"LogNormal(log({centre[k]:.6g}), {width[k]:g})"
+            if by_log[k]
+            else f"Normal({centre[k]:.6g}, {width[k]:.3g})"
+        )
         if not by_log[k] and np.isfinite([low[k], high[k]]).any():
             text += f" on ({low[k]:g}, {high[k]:g})"
-        descriptions[layout.labels[k]] = ("1 / sigma" if by_log[k] else "flat") if flat[k] else f"{text}, scaled from the fit"
+        descriptions[layout.labels[k]] = (
+            ("1 / sigma" if by_log[k] else "flat") if flat[k] else f"{text}, scaled from the fit"
+        )
     constants = [np.asarray(array, float if np.asarray(array).dtype.kind == "f" else None) for array in arrays]
-    function = Partial(_log_prior, _Sites(tuple(entries)), constants, np.where(by_log, np.log(centre), centre), width, by_log)
-    order = {label: k for k, label in enumerate(layout.labels)} | {n: layout.labels.index(labels_of(n, s)[0]) for n, s in layout.shapes.items()}
-    return Priors(function, low, high, centre, scale, stated, dict(sorted(descriptions.items(), key=lambda item: order[item[0]])))
+    function = Partial(
+        _log_prior, _Sites(tuple(entries)), constants, np.where(by_log, np.log(centre), centre), width, by_log
+    )
+    order = {label: k for k, label in enumerate(layout.labels)} | {
+        n: layout.labels.index(labels_of(n, s)[0]) for n, s in layout.shapes.items()
+    }
+    return Priors(
+        function, low, high, centre, scale, stated, dict(sorted(descriptions.items(), key=lambda item: order[item[0]]))
+    )
 
 
 def _check_prior(name: str, prior: Any, shape: tuple[int, ...]) -> None:
@@ -111,7 +126,11 @@ def describe(prior: Any) -> str:
     if isinstance(prior, dist.ExpandedDistribution | dist.Independent):
         return describe(prior.base_dist)
     fields = vars(prior)
-    inner = [describe(fields["base_dist"])] if "base_dist" in fields and not prior.arg_constraints.keys() - {"low", "high"} else []
+    inner = (
+        [describe(fields["base_dist"])]
+        if "base_dist" in fields and not prior.arg_constraints.keys() - {"low", "high"}
+        else []
+    )
     shown = [
         f"{name}={np.array2string(np.squeeze(fields[name]), formatter={'all': '{:.6g}'.format}, threshold=8)}"
         for name in prior.arg_constraints
@@ -125,6 +144,10 @@ def _place_and_size(fitted: Fitted) -> tuple[Floats, Floats]:
     if not (scale > 0).all():
         found = interval_routes.table(fitted, 0.68, "profile", 0, 0)
         width = (found.upper - found.lower)[: len(theta)]
-        guess = np.where(np.isfinite(width + theta) & (width > 0), width, magnitude(layout.start, np.where(np.isfinite(theta), theta, 0)) / 2)
+        guess = np.where(
+            np.isfinite(width + theta) & (width > 0),
+            width,
+            magnitude(layout.start, np.where(np.isfinite(theta), theta, 0)) / 2,
+        )
         scale = np.where(scale > 0, scale, guess)
     return np.where(np.isfinite(theta), theta, layout.start), scale

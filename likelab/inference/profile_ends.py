@@ -69,11 +69,19 @@ def interval_ends(profiles: Profiles, cutoff: float, low: Floats, high: Floats) 
         found = ~failed & (np.abs(miss) < TOLERANCE)
         pinched = outer[live] - inner[live] < 1e-8 * np.maximum(np.abs(t), 1e-6 * scale[live])
         far = np.maximum(scale[live], np.abs(both.estimate[live]))
-        endless = inside & np.isinf(outer[live]) & np.where(
-            np.isinf(room[live]), (level & (t > 300 * far)) | (t > 1e12 * far), room[live] - t < np.where(level, 1e-4, 1e-13) * room[live]
+        endless = (
+            inside
+            & np.isinf(outer[live])
+            & np.where(
+                np.isinf(room[live]),
+                (level & (t > 300 * far)) | (t > 1e12 * far),
+                room[live] - t < np.where(level, 1e-4, 1e-13) * room[live],
+            )
         )
         reach = np.where(found, t, np.where(outer_sure[live], inner[live], np.nan))
-        ends.value[live] = np.where(endless, bound[live], np.where(found | pinched, both.estimate[live] + s * reach, np.nan))
+        ends.value[live] = np.where(
+            endless, bound[live], np.where(found | pinched, both.estimate[live] + s * reach, np.nan)
+        )
         ends.corrected[live[endless]] = True
 
         growth = np.maximum(np.abs(t), scale[live]) * (1.5 if round_ < 6 else 5.0)

@@ -58,7 +58,10 @@ def expect(rule: Rule, likelihood: Likelihood, z: Array, y: Array, term: Callabl
         # Far out, a weight of 0 would meet a derivative of infinity.
         matters = jnp.isfinite(trial) & (trial > NEGLIGIBLE)
         response = jnp.where(matters, response, y)
-        return term(response, jnp.where(matters, jnp.exp(likelihood.rows(z, response) + jnp.where(matters, log_width, 0.0)), 0.0))
+        return term(
+            response,
+            jnp.where(matters, jnp.exp(likelihood.rows(z, response) + jnp.where(matters, log_width, 0.0)), 0.0),
+        )
 
     def block(indices: Array) -> Any:
         return jax.tree.map(lambda terms: terms.sum(axis=0), jax.vmap(at)(indices))
@@ -83,12 +86,18 @@ def _nodes(rule: Rule, likelihood: Likelihood, z: Array, y: Array) -> Callable[[
     if rule.kind == "normal":
         law, (points, weights) = likelihood.distribution(z), HERMITE
         log_widths = jnp.asarray(np.log(weights) + points**2 / 2)
-        return lambda index: (law.loc + law.scale * jnp.asarray(points)[index] + zero, log_widths[index] + jnp.log(law.scale) + zero)
+        return lambda index: (
+            law.loc + law.scale * jnp.asarray(points)[index] + zero,
+            log_widths[index] + jnp.log(law.scale) + zero,
+        )
     if rule.kind == "count":
         first, last, _ = count_window(rule, likelihood, z, y)
         # Over a wide, smooth distribution every k-th count gives the same sum.
         stride = jnp.ceil((last - first + 1) / rule.nodes)
-        return lambda index: (first + stride * index, jnp.where(first + stride * index <= last, jnp.log(stride), -jnp.inf))
+        return lambda index: (
+            first + stride * index,
+            jnp.where(first + stride * index <= last, jnp.log(stride), -jnp.inf),
+        )
 
     low, high = _ends(rule, likelihood, z)
     centre, scale = _bulk(likelihood, z, y, low, high)

@@ -47,7 +47,9 @@ def sampled(problem: Problem, z: Floats, rng: np.random.Generator) -> Floats:
 def mean_of(problem: Problem, z: Floats) -> Floats:
     """The mean of each row at one point, in the user's units."""
     if problem.basis:
-        return z[: len(problem.basis.free)] @ problem.basis.columns(problem.design.x, problem.design.n) + problem.baseline
+        return (
+            z[: len(problem.basis.free)] @ problem.basis.columns(problem.design.x, problem.design.n) + problem.baseline
+        )
     return means(problem.likelihood, z[None])[0]
 
 
@@ -140,7 +142,12 @@ def _on_executor(job: Callable[..., Any], spans: list[tuple[int, int]], executor
 
 
 def refits(
-    source: Source, route: str, count: int, analyse: Callable[[Fitted], Any], executor: Any = None, most: int | None = None
+    source: Source,
+    route: str,
+    count: int,
+    analyse: Callable[[Fitted], Any],
+    executor: Any = None,
+    most: int | None = None,
 ) -> Iterator[Any]:
     """Yield ``analyse`` of each batch of refitted replicates, in order. ``most`` caps a batch, where it can."""
     n = source.problem.design.n

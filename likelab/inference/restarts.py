@@ -23,7 +23,11 @@ def scattered(problem: Problem, start: Floats, y: Floats, count: int) -> Floats:
     landmarks = []
     for column in [y, *problem.design.columns.values()][:4]:
         spread = np.ptp(column)
-        landmarks += [*np.linspace(column.min(), column.max(), 9), column.min() - spread / 10, column.max() + spread / 10]
+        landmarks += [
+            *np.linspace(column.min(), column.max(), 9),
+            column.min() - spread / 10,
+            column.max() + spread / 10,
+        ]
         landmarks += [spread / 10, spread / 3, spread, 1 / spread, 5 / spread, 1 / np.abs(column).max(), 0.0]
     moved = np.where((decades > 0.1) & (rng.random(shape) < 0.35), rng.choice(landmarks, shape), moved)
     moved = np.where(np.isfinite(moved) & ((decades < 0.1) | (rng.random(shape) < 0.7)), moved, start)

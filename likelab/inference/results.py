@@ -150,7 +150,11 @@ class Fit:
     @property
     def residual_sd(self) -> float:
         """``sqrt(RSS / (N - D))``, as R and NIST report it."""
-        return float(np.sqrt(self._squares / self.dof)) if self.dof > 0 and self.problem.design.censored is None else np.nan
+        return (
+            float(np.sqrt(self._squares / self.dof))
+            if self.dof > 0 and self.problem.design.censored is None
+            else np.nan
+        )
 
     @property
     def chi2(self) -> float:

@@ -16,7 +16,7 @@ from likelab.inference.objective import second_order
 from likelab.inference.priors import Priors
 from likelab.inference.solution import lengths
 from likelab.inference.whitening import whitener
-from likelab.models.arrays import Array, Floats, quietly
+from likelab.models.arrays import Array, quietly
 from likelab.models.errors import ModelError
 from likelab.models.likelihood import Likelihood
 from likelab.models.tails import from_real
@@ -25,9 +25,27 @@ from likelab.models.tails import from_real
 NEAR_BOUND = 40.0
 
 
-@functools.partial(jax.tree_util.register_dataclass, meta_fields=["bounded", "follows_noise"], data_fields=[
-    "likelihood", "y", "log_prior", "z", "theta", "root", "spread", "unwhiten", "line", "line_spread", "low", "high", "own", "mode", "frame",
-])
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    meta_fields=["bounded", "follows_noise"],
+    data_fields=[
+        "likelihood",
+        "y",
+        "log_prior",
+        "z",
+        "theta",
+        "root",
+        "spread",
+        "unwhiten",
+        "line",
+        "line_spread",
+        "low",
+        "high",
+        "own",
+        "mode",
+        "frame",
+    ],
+)
 @dataclass(frozen=True)
 class Space:
     """A point ``u`` gives ``mode + frame @ u``, whose first entries place the bounded parameters on the real line.
@@ -61,7 +79,9 @@ class Space:
         v, count, rows = self.mode + _times(self.frame, u), len(self.bounded), np.array(self.bounded, int)
         log_jacobian = 0.0
         if count:
-            values, log_slopes = from_real(self.line + _times(self.line_spread, v[:count]), self.low[rows], self.high[rows])
+            values, log_slopes = from_real(
+                self.line + _times(self.line_spread, v[:count]), self.low[rows], self.high[rows]
+            )
             widening = values[-1] / self.theta[-1] if self.follows_noise else 1.0
             v = jnp.concatenate([_times(self.unwhiten, values - self.theta[rows]), v[count:] * widening])
             log_jacobian = log_slopes.sum() + (u.size - count) * jnp.log(widening)
@@ -131,7 +151,9 @@ def _at_mode(space: Space) -> Space:
     """Newton's method with step halving. The mode need not be exact: it only centres and scales the sampler."""
     value, slope, hessian = map(np.asarray, _curvature(space))
     if not np.isfinite(value + hessian.sum()):
-        raise ModelError("The posterior is not finite near the estimate. Check that each prior gives the estimate some weight.")
+        raise ModelError(
+            "The posterior is not finite near the estimate. Check that each prior gives the estimate some weight."
+        )
     for _ in range(100):
         change = whitener(hessian[None] + 1e-4 * np.eye(len(slope))).change[0]
         step = -change @ (change.T @ slope)

@@ -96,7 +96,9 @@ def health_of(theta: Floats, divergences: int) -> Health:
     chains, draws, _ = theta.shape
     by_parameter = np.moveaxis(theta, -1, 0)
     halves = by_parameter if chains > 1 else by_parameter[:, 0, : draws // 2 * 2].reshape(len(by_parameter), 2, -1)
-    ess = min(array_stats.ess(by_parameter).min(), array_stats.ess(by_parameter, method="tail", prob=(0.05, 0.95)).min())
+    ess = min(
+        array_stats.ess(by_parameter).min(), array_stats.ess(by_parameter, method="tail", prob=(0.05, 0.95)).min()
+    )
     # Short runs have a noisy R-hat, even when they are right.
     limits = 1 + max(0.01, 30 / (chains * draws)), min(400, chains * draws / 10)
     return Health(float(array_stats.rhat(halves).max()), float(ess), divergences, *limits)
@@ -157,8 +159,14 @@ def as_tree(fitted: Fitted, result: Draws, seed: int) -> Any:
     def dataset(arrays: Mapping[str, Any], leading: Mapping[str, Any]) -> Any:
         # ArviZ's conventions: chain and draw lead, and a variable's other axes are named after it.
         axes = {name: [f"{name}_dim_{k}" for k in range(array.ndim - len(leading))] for name, array in arrays.items()}
-        own = {axis: np.arange(size) for name in arrays for axis, size in zip(axes[name], arrays[name].shape[len(leading) :], strict=True)}
-        return xr.Dataset({name: ([*leading, *axes[name]], array) for name, array in arrays.items()}, {**leading, **own})
+        own = {
+            axis: np.arange(size)
+            for name in arrays
+            for axis, size in zip(axes[name], arrays[name].shape[len(leading) :], strict=True)
+        }
+        return xr.Dataset(
+            {name: ([*leading, *axes[name]], array) for name, array in arrays.items()}, {**leading, **own}
+        )
 
     shapes = problem.layout.shapes | problem.quantities.shapes
     values = with_quantities(problem, result.theta.reshape(-1, problem.size)).reshape(*shape, -1)
@@ -169,7 +177,12 @@ def as_tree(fitted: Fitted, result: Draws, seed: int) -> Any:
         "sample_stats": dataset(statistics, coords),
         "observed_data": dataset({"y": fitted.y[0]}, {}),
     }
-    attrs = {"priors": json.dumps(result.priors), "seed": seed, "inference_library": "numpyro", **result.health._asdict()}
+    attrs = {
+        "priors": json.dumps(result.priors),
+        "seed": seed,
+        "inference_library": "numpyro",
+        **result.health._asdict(),
+    }
     if result.z[..., 0].size * problem.design.n <= MOST_POINTWISE:
         z = result.z.reshape(-1, problem.size)
         rows = _pointwise((problem.likelihood, fitted.objective.y[0]), z, work=problem.design.n)

@@ -90,15 +90,21 @@ class Profiles:
         if targets.function is not None:
             layout = objective.problem.layout
             inside = (peak.z > layout.low) & (peak.z < layout.high)
-            pivot = np.argmax(np.abs(gradient) * np.where(errors > 0, errors, 1e-3 * magnitude(peak.z)) * (inside + 1e-9), axis=1)
+            pivot = np.argmax(
+                np.abs(gradient) * np.where(errors > 0, errors, 1e-3 * magnitude(peak.z)) * (inside + 1e-9), axis=1
+            )
         if rule is not None and rule.kind == "continuous":
             rule = dataclasses.replace(rule, nodes=CONTINUOUS_NODES)
         scale = np.where(known, error, 0.1 * magnitude(estimate))
-        return cls(objective, targets, peak, rule, estimate, gradient, scale, np.nan_to_num(ridge * known[:, None]), pivot)
+        return cls(
+            objective, targets, peak, rule, estimate, gradient, scale, np.nan_to_num(ridge * known[:, None]), pivot
+        )
 
     def take(self, members: Ints | Mask) -> "Profiles":
         arrays = (part[members] for part in (self.estimate, self.gradient, self.scale, self.ridge, self.pivot))
-        return Profiles(self.objective.take(members), self.targets.take(members), self.peak.take(members), self.rule, *arrays)
+        return Profiles(
+            self.objective.take(members), self.targets.take(members), self.peak.take(members), self.rule, *arrays
+        )
 
     def along_ridge(self, psi: Floats) -> Floats:
         return self.peak.z + (psi - self.estimate)[:, None] * self.ridge
@@ -110,7 +116,9 @@ class Profiles:
         summit = constrained_summit(objective, guesses)
         rough = np.isin(self.peak.cause, (Cause.KINK, Cause.ON_EDGE)) & ~summit.converged & (summit.value > -np.inf)
         if rough.any():
-            summit.z[rough], summit.value[rough] = diagnosis.polished(objective.take(rough), summit.z[rough], self.peak.z[rough])
+            summit.z[rough], summit.value[rough] = diagnosis.polished(
+                objective.take(rough), summit.z[rough], self.peak.z[rough]
+            )
             summit.decrement[rough] = 0.0
         return summit
 
@@ -132,7 +140,14 @@ class Profiles:
 
     def _correction(self, r: Floats, summit: Summit) -> Floats:
         size, objective = summit.z.shape[1], self.objective
-        members = (self.peak.z, self.peak.root, summit.z, summit.root, objective.data, np.eye(size, dtype=bool)[self.pivot])
+        members = (
+            self.peak.z,
+            self.peak.root,
+            summit.z,
+            summit.root,
+            objective.data,
+            np.eye(size, dtype=bool)[self.pivot],
+        )
         both = _covariances((self.rule, objective.problem.likelihood), *members, work=16 * objective.work)
         orientation = np.sign(self.gradient[np.arange(len(r)), self.pivot])
         correction = np.log(orientation * np.linalg.det(both[:, :, size:]) / np.linalg.det(both[:, :, :size]) / r) / r

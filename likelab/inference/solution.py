@@ -106,7 +106,9 @@ class Solution:
     @classmethod
     def regular(cls, z: Floats, theta: Floats, loglik: Floats, root: Floats, error_root: Floats) -> "Solution":
         count = len(z)
-        return cls(z, theta, loglik, root, error_root, np.zeros(count, np.int8), np.zeros(z.shape, bool), np.zeros(root.shape))
+        return cls(
+            z, theta, loglik, root, error_root, np.zeros(count, np.int8), np.zeros(z.shape, bool), np.zeros(root.shape)
+        )
 
     def take(self, members: Ints | Mask) -> "Solution":
         return Solution(*(getattr(self, item.name)[members] for item in fields(self)))

@@ -142,7 +142,9 @@ def climb(
         running = ~(ended & ~freed.any(axis=1) | (search.here.value >= search.goal) | (step == steps))
         if not running.all():
             done = ~running
-            summit.put(search.member[done], _summit(search, frame, free, settled & ~freed.any(axis=1), objective).take(done))
+            summit.put(
+                search.member[done], _summit(search, frame, free, settled & ~freed.any(axis=1), objective).take(done)
+            )
             if not running.any():
                 break
         _advance(search, frame, objective, freed, cautious, step >= STRAIGHT_STEPS)
@@ -227,13 +229,17 @@ def _advance(search: _Search, frame: _Frame, objective: Objective, freed: Mask, 
     ratio = np.where(closer | unmeasurable | changed, 1.0, gain / promised)
 
     good = accepted & (ratio > 0.9)
-    search.streak = np.where(good, np.maximum(search.streak, 0) + 1, np.where(accepted, 0, np.minimum(search.streak, 0) - 1))
+    search.streak = np.where(
+        good, np.maximum(search.streak, 0) + 1, np.where(accepted, 0, np.minimum(search.streak, 0) - 1)
+    )
     bold = np.clip(5 * (1 - ratio), 0.1 ** np.minimum(search.streak, 6), 1 / 3)
     eased = search.damping * np.where(good, bold, np.maximum(1 / 3, 1 - (2 * ratio - 1) ** 3))
     # The damping that would have halved the refused step, so that a tiny one recovers at once.
     halving = length / np.vecdot(u, metric @ u, axis=1)[:, 0]
     stiffened = np.fmax(search.damping, halving / 2) * 2.0**-search.streak
-    search.damping = np.minimum(np.where(accepted, np.where(good & (frame.decrement < 0.05), 0.0, eased), stiffened), 1e60)
+    search.damping = np.minimum(
+        np.where(accepted, np.where(good & (frame.decrement < 0.05), 0.0, eased), stiffened), 1e60
+    )
     search.near = np.where(accepted, gain < 1, search.near)
     progress = accepted & (gain > NEGLIGIBLE_GAIN + noise)
     # A refusal that promised much is only the damping finding its level.

@@ -100,7 +100,9 @@ def _sums(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Arr
         terms[i] = sum(slope[k] * column for k, column in left.items())
         bends_with = reach(tangents[i])
         for j, right in enumerate(jacobian[: i + 1]):
-            terms["guide", i, j] = -sum(bend(*sorted((k, m))) * a * b for k, a in left.items() for m, b in right.items())
+            terms["guide", i, j] = -sum(
+                bend(*sorted((k, m))) * a * b for k, a in left.items() for m, b in right.items()
+            )
             if curved := [k for k in left if axes[j][0] in bends_with[k]]:
                 second = _derivative(tangents[i], *axes[j])(*blocks)
                 rest = -sum(slope[k] * second[k] for k in curved)
@@ -181,7 +183,9 @@ def _run(shared: tuple[Likelihood, Array, Array, Array], members: tuple[_State, 
 
     count = len(y)
     results = (state.trial, jnp.zeros(count), *[jnp.zeros((size, size, count))] * 2)
-    state, (z, value, root, guide) = jax.lax.while_loop(lambda c: running(c[0]).sum() > patience, step, (state, results))
+    state, (z, value, root, guide) = jax.lax.while_loop(
+        lambda c: running(c[0]).sum() > patience, step, (state, results)
+    )
     guide_root = _factor(guide, free)[0] if likelihood.free_noise else root
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), (state, z, value, root, guide_root))
 
@@ -192,7 +196,15 @@ def sprint(objective: Objective, start: Floats) -> Summit:
     problem, count = objective.problem, len(start)
     size = problem.size - problem.free_noise
     z, free, y = start[:, :size], ~objective.held[:, :size], objective.data
-    state = _State(z, np.full(count, -np.inf), z, np.full(count, 1e-3), np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
+    state = _State(
+        z,
+        np.full(count, -np.inf),
+        z,
+        np.full(count, 1e-3),
+        np.zeros(count),
+        np.zeros(count, int),
+        np.zeros(count, bool),
+    )
     width = width_for(CHUNK[platform()], objective.work)
     summit, members, unit = Summit.empty(start), np.arange(count), magnitude(z)
     while len(members):
@@ -203,9 +215,14 @@ def sprint(objective: Objective, start: Floats) -> Summit:
         done = state.converged
         found = members[done]
         summit.z[found, :size], summit.value[found], summit.converged[found] = z[done], value[done], True
-        summit.root[found], summit.guide_root[found] = _padded(root[done], problem.size), _padded(guide_root[done], problem.size)
+        summit.root[found], summit.guide_root[found] = (
+            _padded(root[done], problem.size),
+            _padded(guide_root[done], problem.size),
+        )
         going = ~done & (state.steps < MOST_STEPS)
-        state, members, free, unit, y = jax.tree.map(lambda leaf, keep=going: leaf[keep], (state, members, free, unit, y))
+        state, members, free, unit, y = jax.tree.map(
+            lambda leaf, keep=going: leaf[keep], (state, members, free, unit, y)
+        )
     if problem.least_squares:
         _restore_noise(objective, summit)
     summit.decrement[summit.converged] = 0.0

@@ -111,4 +111,6 @@ def contour(fit: Fit, first: str, second: str, *, level: float = 0.95, points: i
         guess = np.minimum(radius * cutoff / root, 2 * radius)
         trusted = (guess > inner) & (guess < outer) & (round_ < 6)
         radius = np.where(found, radius, np.where(trusted, guess, np.minimum((inner + outer) / 2, 2 * radius)))
-    return pd.DataFrame(centre + np.where(np.isfinite(outer) | found, radius, np.nan)[:, None] * rays, columns=[first, second])
+    return pd.DataFrame(
+        centre + np.where(np.isfinite(outer) | found, radius, np.nan)[:, None] * rays, columns=[first, second]
+    )

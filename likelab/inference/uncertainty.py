@@ -40,7 +40,9 @@ def intervals(
     columns = {"estimate": fitted.values[0], "lower": found.lower, "upper": found.upper, "method": found.methods}
     table = pd.DataFrame(columns, fit.problem.names)
     if found.excess > 1e-3 and fitted.solution.cause[0] in MAXIMA:
-        _warn(f"The log-likelihood is higher by {found.excess:.3g} elsewhere, so the fit is only a local maximum. Refit from another start.")
+        _warn(
+            f"The log-likelihood is higher by {found.excess:.3g} elsewhere, so the fit is only a local maximum. Refit from another start."
+        )
     if fit.status == "ok" and (missing := np.isnan(found.lower) | np.isnan(found.upper)).any():
         _warn(f"An end of the interval of {quoted(table.index[missing])} could not be computed, and is NaN.")
     return table
@@ -67,7 +69,12 @@ def bias(fit: Fit, *, method: str = "auto", replicates: int = REPLICATES, seed: 
         amounts, methods = bias_routes.exact(fitted)
     else:
         amounts, methods = bias_routes.cox_snell(fitted), "cox-snell"
-    columns = {"estimate": fitted.values[0], "bias": amounts, "corrected": fitted.values[0] - amounts, "method": methods}
+    columns = {
+        "estimate": fitted.values[0],
+        "bias": amounts,
+        "corrected": fitted.values[0] - amounts,
+        "method": methods,
+    }
     return pd.DataFrame(columns, problem.names)
 
 

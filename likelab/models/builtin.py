@@ -45,7 +45,9 @@ class LinearInWeights(Curve):
         names = self.weight_names(design)
         free = [k for k, name in enumerate(names) if name not in self.fixed]
         held = {k: float(self.fixed[name]) for k, name in enumerate(names) if name in self.fixed}
-        return self._conditioned(Basis(self.terms, free, held, self.intercept and free[0] == 0), design) if free else None
+        return (
+            self._conditioned(Basis(self.terms, free, held, self.intercept and free[0] == 0), design) if free else None
+        )
 
     def _conditioned(self, plain: Basis, design: Design) -> Basis:
         return Standardised.of(plain, design.x, design.n)

@@ -122,7 +122,9 @@ def read_design(
     n = _same_length(lengths, None if n is None else (y_name, n))
     if rescale and yerr is None:
         raise DataError("rescale=True makes yerr relative, but no yerr was given.")
-    return Design(n, x, read_errors(yerr, n, data), bool(rescale), _censoring(censored, n, data), x_name, y_name, origins)
+    return Design(
+        n, x, read_errors(yerr, n, data), bool(rescale), _censoring(censored, n, data), x_name, y_name, origins
+    )
 
 
 def read_errors(yerr: Any, n: int, data: Any = None) -> Floats | None:

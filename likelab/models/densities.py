@@ -43,7 +43,9 @@ def _is_open(end: Array) -> bool:
 
 def _arguments_in_range(law: dist.Distribution) -> list[Array]:
     fields = vars(law)
-    tests = [test for name, rule in law.arg_constraints.items() if name in fields for test in _within(fields[name], rule)]
+    tests = [
+        test for name, rule in law.arg_constraints.items() if name in fields for test in _within(fields[name], rule)
+    ]
     for name, field in fields.items():
         if name in ("base_dist", "_component_distribution", "_component_distributions"):
             for inner in field if isinstance(field, list | tuple) else [field]:
@@ -119,7 +121,9 @@ class Normal(dist.Normal):
         # Derivatives hold high powers of the scale, which overflow in extreme units unless it is near 1.
         unit = jax.lax.stop_gradient(jnp.asarray(self.scale, float))
         scale = self.scale / unit
-        return -(((value - self.loc) / unit / scale) ** 2) / 2 - (jnp.log(scale) + jnp.log(unit) + np.log(2 * np.pi) / 2)
+        return -(((value - self.loc) / unit / scale) ** 2) / 2 - (
+            jnp.log(scale) + jnp.log(unit) + np.log(2 * np.pi) / 2
+        )
 
 
 class BernoulliLogits(dist.BernoulliLogits):

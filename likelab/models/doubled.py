@@ -57,7 +57,9 @@ class Doubled:
         high, low = (other.high, other.low) if isinstance(other, Doubled) else (other, 0.0)
         product = self.high * high
         (a, b), (c, d) = _halves(self.high), _halves(high)
-        return self._normalised(product, ((a * c - product) + a * d + b * c) + b * d + (self.high * low + self.low * high))
+        return self._normalised(
+            product, ((a * c - product) + a * d + b * c) + b * d + (self.high * low + self.low * high)
+        )
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -93,5 +93,7 @@ class GEV(Distribution):
         small = jnp.abs(xi) < 1e-4
         far = jnp.where(small | (xi >= 1), 0.5, xi)
         # log Gamma(1 - xi) / xi, whose series has Euler's constant, zeta(2) / 2 and zeta(3) / 3.
-        slope = jnp.where(small, jnp.euler_gamma + xi * (jnp.pi**2 / 12 + xi * 0.40068563438653143), gammaln(1 - far) / far)
+        slope = jnp.where(
+            small, jnp.euler_gamma + xi * (jnp.pi**2 / 12 + xi * 0.40068563438653143), gammaln(1 - far) / far
+        )
         return jnp.where(xi < 1, self._from_gumbel(slope), jnp.inf)

@@ -70,7 +70,9 @@ class Model:
         self._begin(f, closed_form, closed_form_cov)
         self._declared = self._read_parameters(start, bounds or {})
 
-    def _begin(self, f: Any = None, closed_form: Function | None = None, closed_form_cov: Function | None = None) -> None:
+    def _begin(
+        self, f: Any = None, closed_form: Function | None = None, closed_form_cov: Function | None = None
+    ) -> None:
         self.function = f
         self.closed_form, self.closed_form_cov = closed_form, closed_form_cov
         self.fixed: dict[str, Floats] = {}
@@ -168,7 +170,9 @@ class Model:
 
     def _title(self) -> str:
         name = getattr(self.function, "__name__", "<lambda>")
-        return f"{'Curve' if self.returns_mean else 'Model'}({', '.join(self._names()) if name == '<lambda>' else name})"
+        return (
+            f"{'Curve' if self.returns_mean else 'Model'}({', '.join(self._names()) if name == '<lambda>' else name})"
+        )
 
 
 class Curve(Model):

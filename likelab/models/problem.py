@@ -59,7 +59,9 @@ class Problem:
         layout = Layout([parameter for parameter in parameters if parameter.name not in fixed])
         size = sum(parameter.start.size for parameter in layout.parameters)
         if not 0 < size <= MAX_PARAMETERS:
-            raise ModelError(f"The model has {size:,} free parameters; it needs one, and the limit is {MAX_PARAMETERS}.")
+            raise ModelError(
+                f"The model has {size:,} free parameters; it needs one, and the limit is {MAX_PARAMETERS}."
+            )
         basis = model.basis(design)
         problem = cls(model, design, layout, fixed, basis, level if basis and basis.has_level else 0.0)
         if basis is None:
@@ -206,7 +208,9 @@ class Problem:
         if any(issubclass(kind, CENSORING_WRAPPERS) for kind in kinds(self.likelihood.law.program.skeleton)):
             return f"the distribution is censored, which rules out any {need}"
         if need == "simulation" and not self.can_sample:
-            return "the model cannot draw data; give from_logpdf a sample= function, or the distribution a sample method"
+            return (
+                "the model cannot draw data; give from_logpdf a sample= function, or the distribution a sample method"
+            )
         return None
 
     def require(self, need: str, purpose: str) -> None:

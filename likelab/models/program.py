@@ -48,7 +48,8 @@ class NumpyroModel(Model):
         effects = [
             name
             for name, site in sites.items()
-            if not _same_law(site["fn"], second[name]["fn"]) or (design.n > 9 and np.shape(site["value"]) == (design.n,))
+            if not _same_law(site["fn"], second[name]["fn"])
+            or (design.n > 9 and np.shape(site["value"]) == (design.n,))
         ]
         if effects:
             raise ModelError(

@@ -1,0 +1,59 @@
+"""Results on their way out: strict JSON, HTML from templates, and files that are replaced whole or not at all."""
+
+import functools
+import json
+import math
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def strict_json(value: Any) -> str:
+    """JSON that any parser takes: NaN is ``null``, and infinity is ``"inf"`` or ``"-inf"``."""
+    return json.dumps(_plain(value), indent=2, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+@functools.cache
+def _templates() -> Any:
+    import jinja2
+
+    loader = jinja2.PackageLoader("likelab.comparisons")
+    return jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+
+
+def render(template: str, **context: Any) -> str:
+    """Fill a page from ``templates/``. Every value is escaped."""
+    return _templates().get_template(template).render(context)
+
+
+def write_whole(path: str | os.PathLike[str], content: str | bytes) -> Path:
+    """Write beside the target and then rename, so that a failure leaves an earlier file as it was."""
+    target = Path(path).expanduser().resolve()
+    draft = target.with_name(f".likelab-{secrets.token_hex(4)}.tmp")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+    return target
