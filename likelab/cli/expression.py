@@ -1,6 +1,7 @@
 """Turn the text of a formula into a JAX function, without executing the text."""
 
 import ast
+import importlib
 import inspect
 import keyword
 import math
@@ -12,9 +13,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax.numpy as jnp
-from jax.scipy import special
-
 from likelab.models.errors import ModelError
 
 MAX_CHARACTERS = 4000
@@ -25,37 +23,49 @@ _MAX_INTEGER_POWER = 1024
 Term = Callable[[Mapping[str, Any]], Any]
 
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
-_OPERATORS: dict[type, Callable] = {
-    ast.Add: jnp.add,
-    ast.Sub: jnp.subtract,
-    ast.Mult: jnp.multiply,
-    ast.Div: jnp.divide,
-    ast.Pow: jnp.power,
-    ast.UAdd: jnp.positive,
-    ast.USub: jnp.negative,
+# JAX's functions go by name here, so that a faulty formula is refused before JAX is loaded.
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Pow: "power",
+    ast.UAdd: "positive",
+    ast.USub: "negative",
 }
-_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_FUNCTIONS: dict[int, dict[str, Callable]] = {
-    1: {
-        **{name: getattr(jnp, name) for name in ("exp", "expm1", "log", "log10", "log2", "log1p", "sqrt", "cbrt")},
-        **{prefix + name: getattr(jnp, prefix + name) for name in _TRIGONOMETRIC for prefix in ("", "a", "arc")},
-        "ln": jnp.log,
-        "abs": jnp.abs,
-        "sign": jnp.sign,
-        "erf": special.erf,
-        "erfc": special.erfc,
-        "gamma": special.gamma,
-        "lgamma": special.gammaln,
-        "expit": special.expit,
-        "logit": special.logit,
-    },
-    2: {
-        **{name: getattr(jnp, name) for name in ("minimum", "maximum", "atan2", "arctan2", "hypot", "pow")},
-        "min": jnp.minimum,
-        "max": jnp.maximum,
-    },
-}
-_ARGUMENT_COUNTS = {name: count for count, functions in _FUNCTIONS.items() for name in functions}
+_SPECIAL = ("erf", "erfc", "gamma", "lgamma", "expit", "logit")
+_TRIGONOMETRIC = [arc + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh") for arc in ("", "a", "arc")]
+_ELEMENTARY = ("exp", "expm1", "log", "ln", "log10", "log2", "log1p", "sqrt", "cbrt", "abs", "sign")
+_BINARY = ("min", "max", "minimum", "maximum", "atan2", "arctan2", "hypot", "pow")
+_ARGUMENT_COUNTS = dict.fromkeys([*_ELEMENTARY, *_TRIGONOMETRIC, *_SPECIAL], 1) | dict.fromkeys(_BINARY, 2)
+_JAX_NAMES = {"ln": "log", "lgamma": "gammaln", "min": "minimum", "max": "maximum"}
+
+
+def _apply(function: str, *arguments: Any) -> Any:
+    module = importlib.import_module("jax.scipy.special" if function in _SPECIAL else "jax.numpy")
+    return getattr(module, _JAX_NAMES.get(function, function))(*arguments)
+
+
+def names_in(text: str, spellings: Sequence[str] = ()) -> list[str]:
+    """The names that a formula uses, other than its functions', as `spellings` has them where it does."""
+    nodes = list(ast.walk(_parse(text)))
+    callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+    used = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name) and node not in callees)
+    spelt = {_normal(name): name for name in spellings}
+    return [spelt.get(name, name) for name in used]
+
+
+def parse_quantity(text: str, parameters: Sequence[str]) -> Callable:
+    """Build a function of the names in a formula such as "log(2)/k". Known `parameters` win over pi and e."""
+    names = [name for name in names_in(text, parameters) if name in parameters or name not in _CONSTANTS]
+    formula = _build(_parse(text), list(map(_normal, names)), depth=0)
+
+    def quantity(**given: Any) -> Any:
+        return formula({_normal(name): value for name, value in given.items()})
+
+    arguments = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    quantity.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
+    return quantity
 
 
 def parse_curve(text: str, parameters: Sequence[str], predictors: Sequence[str]) -> Callable:
@@ -67,10 +77,8 @@ def parse_curve(text: str, parameters: Sequence[str], predictors: Sequence[str])
     _check_parameter_names(parameters)
     columns = _predictor_names(predictors)
     columns = {name: column for name, column in columns.items() if name not in map(_normal, parameters)}
-    tree = _parse(text)
-    formula = _build(tree, [*map(_normal, parameters), *columns], depth=0)
-    callees = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in callees}
+    formula = _build(_parse(text), [*map(_normal, parameters), *columns], depth=0)
+    used = names_in(text)
     for name in parameters:
         if _normal(name) not in used:
             raise ModelError(f"--start gives {name!r}, which the curve does not use. Remove it or check the formula.")
@@ -87,7 +95,7 @@ def parse_curve(text: str, parameters: Sequence[str], predictors: Sequence[str])
         values = {name: x[column] if isinstance(x, Mapping) else x for name, column in columns.items()}
         values |= {_normal(name): value for name, value in given.items()}
         # Whole-number input would otherwise overflow or refuse negative powers.
-        return formula({name: jnp.multiply(value, 1.0) for name, value in values.items() if name in used})
+        return formula({name: _apply("multiply", value, 1.0) for name, value in values.items() if name in used})
 
     curve.__signature__ = signature  # type: ignore[attr-defined]
     curve.__name__ = curve.__qualname__ = " ".join(text.split())
@@ -174,20 +182,22 @@ def _build(node: ast.expr, names: list[str], depth: int) -> Term:
             )
         case ast.BinOp(op=ast.Pow()) if (power := _whole_number(node.right)) is not None:
             # An integer power has finite derivatives at zero and at negative bases.
-            function, operands = (lambda base: jnp.power(base, power)), [node.left]
+            base = _build(node.left, names, depth + 1)
+            return lambda values: _apply("power", base(values), power)
         case ast.BinOp() if type(node.op) in _OPERATORS:
             function, operands = _OPERATORS[type(node.op)], [node.left, node.right]
         case ast.UnaryOp() if type(node.op) in _OPERATORS:
             function, operands = _OPERATORS[type(node.op)], [node.operand]
         case ast.Call(func=ast.Name(id=name), keywords=[]):
-            function, operands = _function(name, len(node.args)), node.args
+            _check_call(name, len(node.args))
+            function, operands = name, node.args
         case _:
             raise ModelError(
                 f"The curve cannot hold {_excerpt(node)}. It may use numbers, names, + - * / ^ and functions such as "
                 "exp(x), with no module in front. For anything else use --model."
             )
     terms = [_build(operand, names, depth + 1) for operand in operands]
-    return lambda values: function(*[term(values) for term in terms])
+    return lambda values: _apply(function, *[term(values) for term in terms])
 
 
 def _excerpt(node: ast.expr) -> str:
@@ -203,7 +213,7 @@ def _whole_number(node: ast.expr) -> int | None:
     return None
 
 
-def _function(name: str, given: int) -> Callable:
+def _check_call(name: str, given: int) -> None:
     if name not in _ARGUMENT_COUNTS:
         raise ModelError(
             f"{name!r} is not a function that a curve can use. For a product, write {name}*(...). "
@@ -212,4 +222,3 @@ def _function(name: str, given: int) -> Callable:
     needed = _ARGUMENT_COUNTS[name]
     if given != needed:
         raise ModelError(f"{name}() takes {needed} argument{'s' * (needed > 1)}, but the curve gives it {given}.")
-    return _FUNCTIONS[needed][name]

@@ -1,0 +1,205 @@
+"""The commands. Each checks its options first, so that a mistake is refused before JAX is loaded."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import likelab as lk
+from likelab.cli import values
+from likelab.cli.data_options import DataOptions, Dataset, FileOptions, read_dataset
+from likelab.cli.destinations import check_folder, check_report
+from likelab.cli.model_files import faults_of, model_path
+from likelab.cli.model_options import CandidateOptions, ModelOptions
+from likelab.cli.wiring import Outcome, say
+from likelab.models.errors import FitWarning, ModelError
+from likelab.models.limits import MAX_REPLICATES, confidence
+
+if TYPE_CHECKING:
+    from likelab.inference.results import Fit
+
+LEVEL = 0.95
+MAX_SEED = 2**32 - 1
+MAX_STUDY_ROWS = 10_000_000
+_INTERVALS = "auto, exact, rstar, profile, wald, sandwich or bootstrap"
+
+Method = Annotated[str, Option(metavar="ROUTE", help="How to fit: auto, analytic, autodiff or firth.")]
+Level = Annotated[float, Option(metavar="P", help="The confidence level.")]
+Seed = Annotated[int, Option(metavar="N", min=0, max=MAX_SEED, help="The same seed gives the same result.")]
+Json = Annotated[bool, Option("--json", help="Print strict JSON, and nothing else, on standard output.")]
+
+
+def fit(
+    data: DataOptions,
+    model: ModelOptions,
+    form: FileOptions,
+    method: Method = "auto",
+    intervals: Annotated[
+        list[str] | None, Option(metavar="METHODS", help=f"{_INTERVALS}; or none. The default is exact, if it exists.")
+    ] = None,
+    level: Annotated[float | None, Option(metavar="P", help=f"The confidence level.  [default: {LEVEL}]")] = None,
+    replicates: Annotated[str | None, Option(metavar="N", help="How many refits a bootstrap makes.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, max=MAX_SEED, help="The bootstrap's seed.")] = None,
+    json: Json = False,
+) -> Outcome:
+    """Fit a model, and print its estimates, errors and intervals.
+
+    \b
+    likelab fit decay.csv --x t --y signal --curve "a*exp(-k*x) + c" --start a=5,k=0.5,c=1
+    """
+    methods = list(dict.fromkeys(values.items(intervals)))
+    if "none" in methods and (len(methods) > 1 or level is not None):
+        raise ModelError("--intervals none goes with no other method, and with no --level.")
+    if "bootstrap" not in methods and (replicates is not None or seed is not None):
+        raise ModelError(
+            "--replicates and --seed apply only to --intervals bootstrap. Nothing else in a fit is random."
+        )
+    settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed or 0}
+    if replicates is not None:
+        settings["replicates"] = values.count("--replicates", replicates, 2, MAX_REPLICATES)
+
+    with faults_of(model.files):
+        dataset = read_dataset(data, form)
+        result = _fitted(model, dataset, method, json)
+        # Exact intervals are a formula; the others take seconds to compile.
+        exact = result.problem.basis and result.problem.least_squares and result.status == "ok"
+        if not methods and (exact or level is not None):
+            methods = ["auto"]
+        tables = {name: lk.intervals(result, method=name, **settings) for name in methods if name != "none"}
+
+        from likelab.cli import printing
+
+        if json:
+            text = printing.fit_json(result, tables, settings["level"], dataset.notes)
+        else:
+            text = printing.fit_text(result, tables, settings["level"], hint=not methods)
+    return Outcome(text, result.status == "ok")
+
+
+def _fitted(model: ModelOptions, dataset: Dataset, method: str, json: bool) -> "Fit":
+    built = model.build(dataset.predictors)
+    if not json:
+        # The printed result gives the status and its reason.
+        warnings.filterwarnings("ignore", "The fit is ", FitWarning)
+    return lk.fit(built, **dataset.arguments, method=method)
+
+
+def compare(
+    data: DataOptions,
+    model: ModelOptions,
+    form: FileOptions,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the report, as .html or .json.")] = None,
+    method: Method = "auto",
+    routes: Annotated[
+        list[str] | None,
+        Option(metavar="LIST", help="Some of analytic, autodiff, hessian, numerical, profile, simulation, posterior."),
+    ] = None,
+    prior: Annotated[list[str] | None, Option(metavar="NAME=LAW", help='Such as "w1=Normal(0,10)".')] = None,
+    level: Level = LEVEL,
+    seed: Seed = 0,
+    json: Json = False,
+) -> Outcome:
+    """Fit by every route, check that they agree, and give a verdict.
+
+    \b
+    likelab compare times.csv --x year --y seconds --degree 1 --out report.html
+    """
+    confidence(level)
+    chosen = values.items(routes) or None
+    if prior and chosen and "posterior" not in chosen:
+        raise ModelError("--prior serves only the posterior, which --routes leaves out.")
+    if out is not None:
+        check_report(out, [data.file, *map(model_path, model.files)])
+
+    with faults_of(model.files):
+        dataset = read_dataset(data, form)
+        priors = values.by_name("--prior", prior, values.distribution) or None
+        report = lk.compare(_fitted(model, dataset, method, json), routes=chosen, priors=priors, level=level, seed=seed)
+        if out is not None:
+            report.save(out)
+            say(f"Saved the report as {out}.")
+        return Outcome(report.to_json() if json else str(report), report.passed)
+
+
+def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, json: Json = False) -> Outcome:
+    """Rank models by information criteria and leave-one-out prediction.
+
+    \b
+    likelab select points.csv --x x --y t --degrees 1-8
+    """
+    with faults_of(candidates.model or []):
+        dataset = read_dataset(data, form)
+        models = candidates.build(dataset.predictors)
+        table = lk.select(models, **dataset.arguments)
+
+    from likelab.cli import printing
+
+    rows = len(dataset.arguments["data"])
+    if json:
+        text = printing.selection_json(table, candidates.degree_list(), rows, dataset.notes)
+    else:
+        text = printing.selection_text(table, rows)
+    return Outcome(text, bool((table["status"] == "ok").all()))
+
+
+def study(
+    truth: Annotated[list[str], Option(metavar="w0=0,sigma=1", help="The true value of every parameter.")],
+    n: Annotated[list[str], Option(metavar="SIZES", help="The rows in a data set; a list sweeps it.")],
+    model: ModelOptions,
+    x_range: Annotated[str | None, Option("--range", metavar="LOW,HIGH", help="x is evenly spaced over it.")] = None,
+    yerr: Annotated[str | None, Option(metavar="SD", help="A known standard deviation, in place of sigma.")] = None,
+    replicates: Annotated[str, Option(metavar="N", help="How many data sets to draw and fit.")] = "10000",
+    intervals: Annotated[
+        list[str] | None, Option(metavar="METHODS", help=f"{_INTERVALS}; or none.  [default: wald,auto]")
+    ] = None,
+    method: Method = "auto",
+    level: Level = LEVEL,
+    seed: Seed = 0,
+    json: Json = False,
+) -> Outcome:
+    """Simulate and refit, to measure bias, spread and coverage.
+
+    \b
+    likelab study --degree 3 --truth w0=0,w1=1,w2=-1,w3=5,sigma=17.3 --n 80 --range -5,5
+    """
+    sizes = values.counts("--n", n, 1, MAX_STUDY_ROWS)
+    ends = None if x_range is None else values.interval("--range", x_range)
+    methods = values.items(intervals) or ["wald", "auto"]
+    settings: dict[str, Any] = {
+        "truth": values.by_name("--truth", truth, values.number_or_list),
+        "n": sizes if len(sizes) > 1 else sizes[0],
+        "yerr": None if yerr is None else values.number("--yerr", yerr),
+        "replicates": values.count("--replicates", replicates, 2, MAX_REPLICATES),
+        "intervals": [] if methods == ["none"] else methods,
+        "level": confidence(level),
+    }
+
+    with faults_of(model.files):
+        built = model.build(["x"] if ends else [], "--range")
+
+        import numpy as np
+
+        from likelab.cli import printing
+
+        x = (lambda size: np.linspace(*ends, size)) if ends else None
+        result = lk.study(built, x=x, method=method, seed=seed, **settings)
+        return Outcome(printing.study_json(result, sizes, settings["replicates"]) if json else str(result))
+
+
+def reproduce(
+    out_dir: Annotated[Path, Argument(metavar="OUT_DIR", help="The folder for the figures and index.html.")],
+    seed: Seed = 0,
+    json: Json = False,
+) -> Outcome:
+    """Redraw the textbook's figures, and test each of its claims."""
+    folder = out_dir.expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    check_folder(folder, out_dir)
+
+    from likelab.cli import printing
+    from likelab.comparisons import textbook
+
+    claims = textbook.reproduce(folder, seed=seed)
+    say(f"Saved the figures and claims as {out_dir / 'index.html'}.")
+    return Outcome(printing.claims_json(claims) if json else printing.claims_text(claims), bool(claims["passed"].all()))

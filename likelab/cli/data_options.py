@@ -1,0 +1,69 @@
+"""The options that say where the data are."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+from typer import Argument, Option
+
+from likelab.cli.wiring import say
+from likelab.models.errors import DataError
+
+
+class Dataset(NamedTuple):
+    arguments: dict[str, Any]
+    """As `lk.fit` takes them."""
+    predictors: list[str]
+    notes: list[str]
+
+
+def _column(help_text: str) -> Any:
+    return Option(metavar="COLUMN", help=help_text)
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    file: Annotated[str, Argument(metavar="FILE", help="CSV, TSV, aligned text or xlsx; - for standard input.")]
+    y: Annotated[str | None, _column("The response, by name or by number from 1.")] = None
+    x: Annotated[list[str] | None, _column("A predictor. Repeat it for several.")] = None
+    yerr: Annotated[str | None, _column("Known standard deviations of y.")] = None
+    rescale: Annotated[bool, Option("--rescale", help="Take --yerr as relative, with sigma the factor.")] = False
+    censored: Annotated[str | None, _column("1 where the truth is above y, -1 below, 0 observed.")] = None
+
+    def __post_init__(self) -> None:
+        if self.y is None and (self.x or self.yerr or self.censored):
+            raise DataError("Say which column is the response, with --y.")
+        if self.rescale and self.yerr is None:
+            raise DataError("--rescale makes --yerr relative, but there is no --yerr.")
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    drop_missing: Annotated[bool, Option("--drop-missing", help="Leave out rows with a missing value.")] = False
+    sep: Annotated[str | None, Option(metavar="CHAR", help="The separator: a character, tab or space.")] = None
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")] = None
+    header: Annotated[int | None, Option(metavar="LINE", help="The line of the names, or 0 for none.")] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number.")] = None
+    date_order: Annotated[str | None, Option(metavar="ORDER", help="dmy, mdy or ymd.")] = None
+    encoding: Annotated[str, Option(metavar="CODEC", help="Such as cp1252 or utf-16.")] = "utf-8"
+
+
+def read_dataset(data: DataOptions, form: FileOptions) -> Dataset:
+    """Read the chosen columns, and tell the user what was skipped, dropped or assumed."""
+    from likelab.cli.tables import read_columns
+    from likelab.models.data import read_design
+
+    roles = [("y", data.y), *(("x", name) for name in data.x or ()), ("yerr", data.yerr), ("censored", data.censored)]
+    given = [(role, spelling) for role, spelling in roles if spelling is not None]
+    table = read_columns(data.file, [spelling for _, spelling in given], **vars(form))
+    say(*table.notes)
+
+    chosen = [(role, table.names[spelling]) for role, spelling in given] or [("y", table.frame.columns[0])]
+    predictors = [name for role, name in chosen if role == "x"]
+    for name in predictors:
+        if name == chosen[0][1] or predictors.count(name) > 1:
+            raise DataError(f"The column {name!r} is given twice among --x and --y.")
+    x = predictors if len(predictors) > 1 else next(iter(predictors), None)
+    date_notes = read_design(x, len(table.frame), table.frame).date_notes
+    say(*date_notes)
+    arguments = dict(chosen) | {"x": x, "data": table.frame, "rescale": data.rescale}
+    return Dataset(arguments, predictors, [*table.notes, *date_notes])

@@ -1,0 +1,41 @@
+"""Refuse an output path before the long work, if it cannot be written or would destroy an input."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from likelab.models.errors import DataError
+
+_REPORT_SUFFIXES = (".html", ".htm", ".json", "")
+
+
+def check_report(out: Path, inputs: Iterable[str | Path]) -> None:
+    target = Path(os.path.realpath(out.expanduser()))
+    if os.path.lexists(target):
+        if not target.is_file():
+            raise DataError(f"--out {str(out)!r} is not a plain file. Give a name such as report.html.")
+        for source in inputs:
+            if _is_same_file(target, source):
+                raise DataError(f"--out {str(out)!r} would overwrite the input {str(source)!r}. Give another name.")
+        if not os.access(target, os.W_OK):
+            raise DataError(f"--out {str(out)!r} is read-only. Give another name.")
+    if out.suffix.lower() not in _REPORT_SUFFIXES:
+        raise DataError(f"--out writes HTML or JSON, so end its name in .html or .json, not {out.suffix}.")
+    check_folder(target.parent, out)
+
+
+def check_folder(folder: Path, shown: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise DataError(f"Cannot write {str(shown)!r}: {error.strerror}.") from None
+
+
+def _is_same_file(target: Path, source: str | Path) -> bool:
+    """By the file itself and not its name, which sees through links and through `< data.csv`."""
+    with contextlib.suppress(OSError):
+        return os.path.samestat(target.stat(), os.stat(sys.stdin.fileno() if source == "-" else source))
+    return False

@@ -1,0 +1,156 @@
+"""The options that say what the model is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import likelab as lk
+from likelab.cli import values
+from likelab.cli.expression import names_in, parse_curve, parse_quantity
+from likelab.cli.model_files import load_models
+from likelab.models.errors import ModelError
+from likelab.models.limits import MAX_DEGREE, MAX_PARAMETERS, whole_number
+
+if TYPE_CHECKING:
+    from likelab.models.model import Model
+
+Start = Annotated[list[str] | None, Option(metavar="a=5,k=0.5", help="Where the curve's parameters start.")]
+Bounds = Annotated[list[str] | None, Option(metavar="a=0:9,k=0:", help="Bounds on the curve's parameters.")]
+Fix = Annotated[list[str] | None, Option(metavar="c=0", help="Parameters to hold at a value.")]
+NoIntercept = Annotated[bool, Option("--no-intercept", help="Leave out the weight w0.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """One model. Without any of these it is Gaussian, a line, or linear in several predictors."""
+
+    degree: Annotated[int | None, Option(metavar="K", help="A polynomial in x. The default is a line.")] = None
+    curve: Annotated[str | None, Option(metavar="FORMULA", help='A curve, such as "a*exp(-k*x) + c".')] = None
+    model: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Your own model. The file is run.")] = None
+    start: Start = None
+    bounds: Bounds = None
+    fix: Fix = None
+    derive: Annotated[list[str] | None, Option(metavar="NAME=FORMULA", help='Such as "half=log(2)/k".')] = None
+    no_intercept: NoIntercept = False
+
+    def __post_init__(self) -> None:
+        kinds = [f"--{name}" for name in ("degree", "curve", "model") if getattr(self, name) is not None]
+        if len(kinds) > 1:
+            raise ModelError(f"{' and '.join(kinds)} each name a model. Give one of them.")
+        if self.no_intercept and (self.curve is not None or self.model is not None):
+            raise ModelError(f"--no-intercept applies to polynomials and linear models, not to {kinds[0]}.")
+        if self.degree is not None:
+            whole_number("--degree", self.degree, int(self.no_intercept), MAX_DEGREE)
+        self._curves()
+
+    def _curves(self) -> "Curves":
+        return Curves([] if self.curve is None else [self.curve], self.start, self.bounds, self.fix)
+
+    @property
+    def files(self) -> list[str]:
+        return [] if self.model is None else [self.model]
+
+    def build(self, predictors: Sequence[str], x_option: str = "--x") -> "Model":
+        curves = self._curves()
+        if self.curve is not None:
+            model = curves.build(self.curve, predictors, x_option)
+        elif self.model is not None:
+            model, *others = load_models(self.model).values()
+            if others:
+                raise ModelError(f"--model {self.model} holds several models. Name one, or use `likelab select`.")
+            model = model.fix(**curves.fixed)
+        else:
+            model = _built_in(self.degree, predictors, not self.no_intercept, x_option).fix(**curves.fixed)
+        formulas = values.by_name("--derive", self.derive, lambda option, text: text)
+        taken = [*curves.start, *curves.fixed, *predictors, *formulas]
+        return model.derive(**{name: parse_quantity(text, taken) for name, text in formulas.items()})
+
+
+@dataclass(frozen=True)
+class CandidateOptions:
+    """Several models of the same data."""
+
+    degrees: Annotated[list[str] | None, Option(metavar="1-8", help="Polynomials, as a range or a list.")] = None
+    curve: Annotated[list[str] | None, Option(metavar="FORMULA", help="A curve. Repeat it for several.")] = None
+    model: Annotated[
+        list[str] | None, Option(metavar="FILE.py:NAME", help="Your own model, or a list or dict of them.")
+    ] = None
+    start: Start = None
+    bounds: Bounds = None
+    fix: Fix = None
+    no_intercept: NoIntercept = False
+
+    def __post_init__(self) -> None:
+        if not (self.degrees or self.curve or self.model):
+            raise ModelError("Name the models to choose among, with --degrees 1-8, --curve or --model.")
+        if self.no_intercept and not self.degrees:
+            raise ModelError("--no-intercept applies to --degrees, which is not given.")
+        self.degree_list()
+        self._curves()
+
+    def _curves(self) -> "Curves":
+        return Curves(self.curve or [], self.start, self.bounds, self.fix)
+
+    def degree_list(self) -> list[int]:
+        return values.counts("--degrees", self.degrees, int(self.no_intercept), MAX_DEGREE)
+
+    def build(self, predictors: Sequence[str]) -> dict[str, "Model"]:
+        """The models by name: polynomials, then curves, then the user's own."""
+        curves, intercept = self._curves(), not self.no_intercept
+        # What a formula uses is fixed in that curve alone; the rest, such as sigma, in every model.
+        common = curves.fixed_outside_formulas
+        polynomials = [_built_in(degree, predictors, intercept, "--x").fix(**common) for degree in self.degree_list()]
+        named = [(repr(model), model) for model in polynomials]
+        named += [(formula, curves.build(formula, predictors, "--x")) for formula in self.curve or ()]
+        for reference in self.model or ():
+            named += [(name, model.fix(**common)) for name, model in load_models(reference).items()]
+        names = [name for name, _ in named]
+        if len(set(names)) < len(names):
+            raise ModelError(f"Two of the models are {max(names, key=names.count)!r}. Give each once.")
+        return dict(named)
+
+
+class Curves:
+    """Formulas that share one --start, --bounds and --fix, from which each takes the names that it uses."""
+
+    def __init__(self, formulas: Sequence[str], start: Start, bounds: Bounds, fix: Fix) -> None:
+        self.start = values.by_name("--start", start, values.number)
+        self.bounds = values.by_name("--bounds", bounds, values.bounds)
+        self.fixed = values.by_name("--fix", fix, values.number_or_list)
+        if not formulas and (self.start or self.bounds):
+            option = "--start" if self.start else "--bounds"
+            raise ModelError(f"{option} applies to --curve. A built-in model needs none, and --model brings its own.")
+        whole_number("The number of parameters", len(self.start), 0, MAX_PARAMETERS)
+        used = {name for formula in formulas for name in names_in(formula, [*self.start, *self.fixed])}
+        if unused := [name for name in self.start if name not in used]:
+            raise ModelError(f"--start gives {unused[0]!r}, which no curve uses. Remove it or check the formula.")
+        self.fixed_outside_formulas = {name: value for name, value in self.fixed.items() if name not in used}
+        self._in_formulas = used
+
+    def build(self, formula: str, predictors: Sequence[str], x_option: str) -> "Model":
+        if not predictors:
+            raise ModelError(f"--curve needs a predictor. Give {x_option}.")
+        given = self.start | self.fixed
+        own = [name for name in given if name in names_in(formula, list(given))]
+        function = parse_curve(formula, own, predictors)
+        others = self._in_formulas.intersection(given).difference(own)
+        model = lk.Curve(function, {name: given[name] for name in own}, bounds=_without(self.bounds, others))
+        return model.fix(**_without(self.fixed, others))
+
+
+def _without(named: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in named.items() if name not in names}
+
+
+def _built_in(degree: int | None, predictors: Sequence[str], intercept: bool, x_option: str) -> "Model":
+    if len(predictors) > 1:
+        if degree not in (None, 1):
+            raise ModelError(f"A polynomial of degree {degree} takes one --x. With several, the model is linear.")
+        return lk.Linear(intercept)
+    if not predictors and (degree or not intercept):
+        raise ModelError(f"A polynomial needs a predictor. Give {x_option}.")
+    if not predictors and degree is None:
+        return lk.Gaussian()
+    return lk.Polynomial(1 if degree is None else degree, intercept)
