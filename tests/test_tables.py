@@ -2,17 +2,16 @@
 
 import datetime
 import io
-from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from shared_data import shared
 
 from likelab.cli.tables import read_columns
 from likelab.models.errors import DataError
 
-REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "files"
 CLEAN = [[1, 2.5], [2, -0.25], [3, 1234.5]]
 BODY = "1,2.5\n2,-0.25\n3,1234.5\n"
 SPACED = BODY.replace(",", "   ")
@@ -51,6 +50,13 @@ FORMS = {
     "padded and cased": ' X , "Y" \n 1 , "2.5"\n2,-0.25 \n3,1234.5',
     "other columns": ',n,x,n,y\n0,"a,\nb",1,,2.5\n1,run 2,2,,-0.25\n2,c;d,3,,1234.5\n',
     "typography": "x,y\n1,0.25D+01\n2,−.25\n+3,1.2345e3\n",
+    "savetxt with commas": "# x y\n" + BODY,
+    "savetxt with spaces": "# x, y\n" + SPACED,
+    "names behind %": "% Model: beam\n% x y\n" + SPACED,
+    "utf-16": ("x\ty\r\n" + BODY.replace(",", "\t")).encode("utf-16"),
+    "other encoding in the units": ("x,y\nµs,°C\n" + BODY).encode("cp1252"),
+    "R's write.table": '"x" "y"\n"1" 1 2.5\n"2" 2 -0.25\n"7" 3 1234.5\n',
+    "R's row names, unquoted": "x\ty\nFiat 128\t1\t2.5\nValiant\t2\t-0.25\nVolvo\t3\t1234.5\n",
     "quotes between spaces": 'who x y\n"A B" 1 2.5\nC 2 -0.25\nD 3 1234.5\n',
 }
 
@@ -73,6 +79,8 @@ def test_forms_give_the_clean_values(read, content):
         ("x,450\n" + BODY, ["x", "450"], {}, CLEAN),
         ("x,y\n" + BODY, ["1", "2"], {"header": 0}, CLEAN),
         ("Time (s) Signal (V)\n" + SPACED, ["time (s)", "2"], {}, CLEAN),
+        ("2theta,counts\n" + BODY, ["1", "2"], {}, CLEAN),
+        ("y,error\n" + BODY, ["1", "2"], {}, CLEAN),
         ("t,T\n" + BODY, ["t", "T"], {}, CLEAN),
         ("y,y\n" + BODY, ["1", "2"], {}, CLEAN),
         ("x:y\n" + BODY.replace(",", ":"), ["x", "y"], {"sep": ":"}, CLEAN),
@@ -128,7 +136,15 @@ def test_choices_and_options(read, content, wanted, options, expected):
         ("x,y\n2024-02-01 10:00Z,1\n2024-02-01 11:00,2\n", {}, "Line 3.*time zone"),
         ("", {}, "no rows"),
         ("x,y\n", {}, "no rows"),
-        (("x,y\n" + BODY).encode("utf-16"), {}, "--encoding"),
+        (("x,y\n" + BODY).encode("utf-16-le"), {}, "no rows|no column"),
+        (("µ,y\n" + BODY).encode("cp1252"), {"wanted": ["µ"]}, "no column 'µ'.*--encoding"),
+        ("x,y\n1,–2\n2,3\n".encode("cp1252"), {}, "Line 2.*--encoding"),
+        ("x,y,err\n1,2,3\n", {"wanted": ["z"]}, "no column 'z'.*'x', 'y', 'err'"),
+        ("Run 12\n" + SPACED, {"wanted": ["2"]}, "Line 1.*'Run'.*--header 1"),
+        ("time,450\n" + BODY, {"wanted": ["2"]}, "Line 1.*'time'.*--header 1"),
+        ("x,450\n" + BODY, {}, "no column 'y'.*'x', '450'"),
+        ("x,y\n" + BODY, {"wanted": ["x,y"]}, "repeat --x"),
+        ("x,y\n1,2,5\n2,3,5\n", {}, "Line 2 has 3 cells"),
         (b"PK\x03\x04broken", {}, "workbook"),
         (BODY, {"sep": "ab"}, "--sep"),
         (BODY, {"decimal": ";"}, "--decimal"),
@@ -175,6 +191,11 @@ def test_names_lines_and_notes(read):
     )
 
 
+def test_a_gap_in_a_lone_column_is_noted(read):
+    (note,) = read('y\n1\n""\n3\n\n', []).notes
+    assert note.startswith("Skipped line 3 as blank")
+
+
 @pytest.mark.parametrize("mark", ".,")
 def test_floats_round_trip(read, mark):
     rng = np.random.default_rng(0)
@@ -209,7 +230,6 @@ def test_workbook(read, options):
         read(content.getvalue())
 
 
-@pytest.mark.skipif(not REFERENCE.exists(), reason="the reference files are not distributed with the project")
 @pytest.mark.parametrize(
     ("name", "wanted", "count", "first"),
     [
@@ -221,6 +241,6 @@ def test_workbook(read, options):
 )
 def test_real_files(name, wanted, count, first):
     for spellings in (wanted, ["1"]):
-        frame = read_columns(str(REFERENCE / name), spellings).frame
+        frame = read_columns(str(shared(f"files/{name}")), spellings).frame
         assert (len(frame), frame.columns[0]) == (count, wanted[0])
         assert frame.iloc[0].tolist() == first[: len(spellings)]

@@ -1,9 +1,11 @@
 """Cut a text file or a workbook into rows of cells."""
 
+import codecs
 import csv
 import io
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +13,7 @@ from pathlib import Path
 from statistics import mode
 
 import pandas as pd
+import webencodings
 from python_calamine import CalamineError
 
 from likelab.cli.cells import SPREADSHEET_ERRORS, is_date, is_value
@@ -36,6 +39,7 @@ class Grid:
     comments: set[int]  # indices of the rows behind a #, which is not kept in them
     sep: str | None  # None for a workbook
     lines: Sequence[str] = ()
+    undecodable: bool = False  # whether some bytes were not text in the encoding given
 
 
 def read_grid(
@@ -50,14 +54,10 @@ def read_grid(
     if sheet is not None:
         raise DataError("--sheet applies to workbooks, and this file is text. Leave it out.")
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding=encoding).read()
+        text, _ = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "replace")
     except LookupError:
         raise DataError(f"--encoding {encoding!r} is not a known encoding. Try utf-8, cp1252 or utf-16.") from None
-    except UnicodeError:
-        raise DataError(
-            f"The file is not {encoding} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-    return _text_grid(text.removeprefix("\ufeff"), sep, decimal, wanted)
+    return _text_grid(text, sep, decimal, wanted)
 
 
 def _is_comment(text: str) -> bool:
@@ -66,9 +66,11 @@ def _is_comment(text: str) -> bool:
 
 def _workbook_grid(content: bytes, sheet: str | None, decimal: str | None) -> Grid:
     try:
-        sheets = pd.read_excel(
-            io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
+        # pandas leaves an argument of calamine's at a deprecated default, which concerns only merged cells.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            sheets = pd.read_excel(
+                io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
+            )
     except CalamineError as error:
         raise DataError(f"The file is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
     if sheet is None:
@@ -91,7 +93,7 @@ def _workbook_grid(content: bytes, sheet: str | None, decimal: str | None) -> Gr
 
 
 def _text_grid(text: str, sep: str | None, decimal: str | None, wanted: Sequence[str]) -> Grid:
-    lines = text.split("\n")
+    lines = io.StringIO(text, newline=None).read().split("\n")
     comments = {index for index, line in enumerate(lines) if "#" in line and _is_comment(line)}
     for index in comments:
         # A stray quote in a comment must not open a cell.
@@ -99,7 +101,7 @@ def _text_grid(text: str, sep: str | None, decimal: str | None, wanted: Sequence
     sep = _guess_separator(lines, comments, decimal, wanted) if sep is None else _SEPARATOR_NAMES.get(sep.lower(), sep)
     if len(sep) != 1 or sep in '"\r\n':
         raise DataError(f"--sep takes one character, 'tab' or 'space', not {sep!r}.")
-    return Grid(_split_lines(lines, sep), comments, sep, lines)
+    return Grid(_split_lines(lines, sep), comments, sep, lines, undecodable="\ufffd" in text)
 
 
 def _split_line(line: str, sep: str) -> Row:

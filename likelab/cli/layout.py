@@ -11,6 +11,7 @@ from likelab.cli.grids import SAMPLE_ROWS, SPACES, Grid, Row
 from likelab.models.errors import DataError
 
 _HEADER_SEARCH_ROWS = 1000
+_OTHER_COMMENT_MARKS = ("%", "//", "!", ";")
 _BRACKETED = re.compile(r"[(\[]\D.*[)\]]|[(\[]1(/.*)?[)\]]")
 # A digit that is not a power (m2, s^-1) or a numerator (1/s) is more likely a mistyped number than a unit.
 _LOOSE_DIGIT = re.compile(r"(?<![^\W_])(?<!\^)(?<![a-zA-Z^]-)(?!1/|10\^)\d")
@@ -54,6 +55,8 @@ def find_layout(grid: Grid, wanted: Sequence[str], header: int | None) -> Layout
         start = _first_data_row(rows, filled, numeric)
         names_at = _find_header(grid, start, width, wanted) if header is None else -1
         start = start if names_at < 0 else names_at + 1
+        if header is None and all(map(is_value, wanted)):
+            _refuse_doubtful_first_row(rows, start, numeric)
 
     notes = []
     titles = [index for index in filled[:start] if index < start and index != names_at]
@@ -70,8 +73,14 @@ def find_layout(grid: Grid, wanted: Sequence[str], header: int | None) -> Layout
     if remarks := sorted(index + 1 for index in comments if index >= body[0]):
         notes.append(f"Skipped {describe_lines(remarks)} behind a #.")
 
+    if width == 1 and (gaps := sorted(set(range(body[0], body[-1])).difference(body, comments))):
+        notes.append(f"Skipped {describe_lines([index + 1 for index in gaps])} as blank; a value may be missing there.")
+
     data, lines = [rows[index] for index in body], [index + 1 for index in body]
     names = _names(grid, names_at, width) if names_at >= 0 else [""] * width
+    if len(names) == width - 1 and _has_row_names(grid, body):
+        notes.append(f"Line {names_at + 1} has a name too few, so the first column is taken for row names, as in R.")
+        names = ["", *names]
     _refuse_ragged_rows(data, lines, len(names), aligned=grid.sep == SPACES)
     _refuse_summary_rows(data, lines)
     while len(names) > width and not names[-1] and all(_width(row) < len(names) for row in data[:SAMPLE_ROWS]):
@@ -109,18 +118,23 @@ def _first_data_row(rows: list[Row], filled: list[int], numeric: list[int]) -> i
         first = next(position for position, index in enumerate(filled) if any(map(is_value, rows[index])))
     while first:
         cells = _cells_at(rows[filled[first - 1]], numeric)
-        if not (any(is_value(cell) or _FAULTY_READING.fullmatch(cell) for cell in cells) or _all_missing(cells)):
+        # Beside a word, "err" or "2theta" is a name and not a faulty reading.
+        has_word = not all(_FAULTY_READING.fullmatch(cell) or is_missing(cell) for cell in cells)
+        if not any(map(is_value, cells)) and (has_word or not any(cells)):
             break
         first -= 1
     return filled[first]
 
 
-def _all_missing(cells: list[str]) -> bool:
-    return any(cells) and all(map(is_missing, cells))
-
-
 def _names(grid: Grid, index: int, width: int) -> list[str]:
     names = grid.rows[index]
+    # numpy.savetxt writes the names as they were typed, whatever separates the numbers.
+    if index in grid.comments and grid.sep and (grid.sep == SPACES or len(names) == 1):
+        words = re.findall(r"[^\s,;]+", grid.lines[index])
+        if len(words) == width:
+            return words
+    if grid.sep == SPACES and len(names) == width + 1 and names[0] in _OTHER_COMMENT_MARKS:
+        return list(names[1:])
     if grid.sep == SPACES and len(names) > width:
         # Names such as "Time (s)" hold spaces: try wider gaps, then units joined to the word before.
         for gap in (r"\s{2,}|\t", r"\s+(?![\s(\[])"):
@@ -154,8 +168,19 @@ def _find_header(grid: Grid, start: int, width: int, wanted: Sequence[str]) -> i
     if sought and (best < 0 or matches(best) < len(sought)):
         # Settings such as "Gain,10" can pass for data, and so can names such as "time,450,500".
         below = range(start, min(start + _HEADER_SEARCH_ROWS, len(grid.rows)))
-        return next((index for index in below if matches(index) == len(sought)), best)
+        closest = max(below, key=matches)
+        # If a name is misspelt, the others still show which row lists the columns.
+        if matches(closest) == len(sought) or (best < 0 and matches(closest)):
+            return closest
     return best
+
+
+def _has_row_names(grid: Grid, body: list[int]) -> bool:
+    """Whether each row starts with a label of its own. A bare number is none: it may be data with an unnamed column."""
+    labels = {grid.rows[index][0] for index in body}
+    first = grid.lines[body[0]].strip() if grid.lines else ""
+    is_quoted = first.startswith('"') and first.count('"') < 2 * len(grid.rows[body[0]])
+    return len(labels) == len(body) and (is_quoted or not any(map(is_value, labels)))
 
 
 def _is_units(row: Row, numeric: list[int]) -> bool:
@@ -168,6 +193,17 @@ def _is_units(row: Row, numeric: list[int]) -> bool:
     if any(_FAULTY_READING.fullmatch(cell) and not cell.startswith(("1/", "10^")) for cell in cells):
         return False
     return all(_BRACKETED.fullmatch(cell) or not _LOOSE_DIGIT.search(cell) for cell in cells)
+
+
+def _refuse_doubtful_first_row(rows: list[Row], start: int, numeric: list[int]) -> None:
+    """With columns chosen by number, nothing else keeps "Run 12" or "time,450,500" from being read as data."""
+    cells = _cells_at(rows[start], numeric)
+    words = [cell for cell in cells if not (is_value(cell) or is_missing(cell))]
+    if words and any(map(is_value, cells)):
+        raise DataError(
+            f"Line {start + 1} has {words[0][:60]!r} above numbers, so it may be a title, the names or data. "
+            f"Start it with # for a title, or give --header {start + 1} for names, or --header 0 for data."
+        )
 
 
 def _refuse_ragged_rows(rows: list[Row], lines: list[int], width: int, *, aligned: bool) -> None:

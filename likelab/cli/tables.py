@@ -1,13 +1,13 @@
 """Read the wanted columns of a data file, as laboratories save them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from likelab.cli.cells import DATE_ORDERS, evident_marks, is_date, is_value, parse_dates, parse_numbers
-from likelab.cli.grids import SAMPLE_ROWS, read_grid
+from likelab.cli.grids import SAMPLE_ROWS, Grid, read_grid
 from likelab.cli.layout import describe_lines, find_layout, fold
 from likelab.models.errors import DataError
 
@@ -56,6 +56,19 @@ def read_columns(
     if date_order is not None and date_order not in DATE_ORDERS:
         raise DataError(f"--date-order takes one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
     grid = read_grid(source, wanted, sep=sep, decimal=decimal, sheet=sheet, encoding=encoding)
+    remarks = []
+    if grid.undecodable:
+        remarks = [f"Some bytes are not {encoding} text and are read as \ufffd. If they matter, try --encoding cp1252."]
+    try:
+        table = _read_table(grid, wanted, decimal, header, date_order, drop_missing)
+    except DataError as error:
+        raise DataError(" ".join([str(error), *remarks])) from None
+    return replace(table, notes=(*remarks, *table.notes))
+
+
+def _read_table(
+    grid: Grid, wanted: Sequence[str], decimal: str | None, header: int | None, order: str | None, drop_missing: bool
+) -> Table:
     layout = find_layout(grid, wanted, header)
     if not wanted and len(layout.names) > 1:
         raise DataError(f"The file has several columns; say which to use. {_list_columns(layout.names)}")
@@ -73,7 +86,7 @@ def read_columns(
         texts = [row[position] if position < len(row) else "" for row in layout.rows]
         cells = pd.Series(texts, index=lines, name=label, dtype=object)
         if is_date(next(filter(is_value, texts), "")):
-            columns[label], remarks = parse_dates(cells, order=date_order)
+            columns[label], remarks = parse_dates(cells, order=order)
         else:
             columns[label], remarks = parse_numbers(
                 cells, decimal=decimal, mark_elsewhere=mark_elsewhere, points_may_group=points_may_group
@@ -96,9 +109,9 @@ def _find_column(spelling: str, names: list[str]) -> int:
     found = found or [position for position, name in enumerate(names) if fold(name) == fold(spelling)]
     found = found or [position for position in range(len(names)) if str(position + 1) == spelling]
     if not found:
-        raise DataError(
-            f"There is no column {spelling!r}. {_list_columns(names)} If they are misread, set --sep or --header."
-        )
+        is_list = all(fold(part) in map(fold, names) for part in spelling.split(","))
+        advice = "For several predictors, repeat --x." if is_list else "If they are misread, set --sep or --header."
+        raise DataError(f"There is no column {spelling!r}. {_list_columns(names)} {advice}")
     if len(found) > 1:
         numbers = " and ".join(str(position + 1) for position in found)
         raise DataError(f"The name {spelling!r} fits columns {numbers}. Give the number of the one you mean.")
@@ -121,7 +134,7 @@ def _without_missing(frame: pd.DataFrame, drop: bool) -> tuple[pd.DataFrame, lis
     if not incomplete:
         return frame, []
     if missing.all().any():
-        raise DataError(f"Column {missing.all().idxmax()!r} has no values.")
+        raise DataError(f"Column {missing.all().idxmax()!r} has no values. If it should have, set --sep.")
     if not drop:
         others = f" Values are missing on {describe_lines(incomplete)}." if len(incomplete) > 1 else ""
         raise DataError(
