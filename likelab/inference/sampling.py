@@ -76,6 +76,9 @@ class Health(NamedTuple):
     def good(self) -> bool:
         return self.r_hat < self.r_hat_limit and self.ess >= self.ess_limit and not self.divergences
 
+    def __str__(self) -> str:
+        return f"R-hat is {self.r_hat:.3f}, the effective size {self.ess:.0f}, and {self.divergences} draws diverged"
+
 
 class Draws(NamedTuple):
     """Arrays are chains x draws x something."""
@@ -86,6 +89,13 @@ class Draws(NamedTuple):
     health: Health
     priors: dict[str, str]
     tuning: Tuning
+
+
+def effective_size(values: Floats) -> Floats:
+    """For the mean of each of the values on the last axis."""
+    from arviz_stats.base import array_stats
+
+    return array_stats.ess(np.moveaxis(values, -1, 0), method="mean")
 
 
 @quietly
@@ -141,12 +151,8 @@ def posterior(
     whole_number("draws x chains x parameters", draws * chains * checked(fit).problem.size, 1, MAX_VALUES // 10)
     result = sample(fit.fitted, priors, draws, chains, seed)
     if not (health := result.health).good:
-        warnings.warn(
-            f"The chains are not healthy: R-hat is {health.r_hat:.3f}, the effective size {health.ess:.0f}, and there are "
-            f"{health.divergences} divergences. Give narrower priors or bounds, or take more draws.",
-            FitWarning,
-            stacklevel=2,
-        )
+        message = f"The chains are not healthy: {health}. Give narrower priors or bounds, or take more draws."
+        warnings.warn(message, FitWarning, stacklevel=2)
     return as_tree(fit.fitted, result, seed)
 
 

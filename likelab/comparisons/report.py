@@ -1,0 +1,154 @@
+"""A comparison as people and programs read it: in the terminal, as one HTML page, and as a record for JSON."""
+
+import base64
+import io
+import platform
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from likelab import __version__
+from likelab.comparisons.outputs import render
+from likelab.inference.display import Summary, fit_title, number
+
+if TYPE_CHECKING:
+    from likelab.comparisons.comparison import Comparison
+
+# Each line of the side-by-side table: its label, and the columns of estimates, errors and intervals that it shows.
+LINES = (
+    ("firth", "firth", "", ""),
+    ("analytic", "analytic", "analytic", ""),
+    ("autodiff", "autodiff", "", ""),
+    ("hessian (Wald)", "", "hessian", "wald"),
+    ("numerical", "", "numerical", ""),
+    ("profile", "", "", "profile"),
+    ("r*", "", "", "rstar"),
+    ("least-squares", "", "least-squares", ""),
+    ("exact", "", "", "exact"),
+    ("sandwich", "", "", "sandwich"),
+    ("simulation", "simulation", "simulation", ""),
+    ("posterior", "posterior", "posterior", "posterior"),
+)
+LEGEND = "The simulation's estimate is the mean of its refits, and the posterior's is its median."
+
+
+def side_by_side(comparison: "Comparison") -> pd.DataFrame:
+    """Text cells, with a row for each name and route."""
+    estimates, stderrs, intervals = comparison.estimates, comparison.stderrs, comparison.intervals
+    coverage, errors, rows = comparison.coverage, comparison.fit.fitted.errors()[0], {}
+    for name, error in zip(comparison.fit.problem.names, errors, strict=True):
+        for label, estimate, stderr, method in LINES:
+            cells = {}
+            if estimate in estimates:
+                cells["estimate"] = number(estimates.at[name, estimate], error)
+            if stderr in stderrs:
+                cells["stderr"] = number(stderrs.at[name, stderr], digits=4)
+            if (method, "lower") in intervals:
+                cells |= {end: number(intervals.at[name, (method, end)], error, 4) for end in ("lower", "upper")}
+            if set(cells.values()) - {"NaN"}:
+                covered = coverage.at[name, method] if method in coverage else np.nan
+                rows[name, label] = cells | {"coverage": "" if np.isnan(covered) else f"{covered:.1%}"}
+    index = pd.MultiIndex.from_tuples(list(rows), names=[None, None])
+    return pd.DataFrame(list(rows.values()), index, ["estimate", "stderr", "lower", "upper", "coverage"]).fillna("")
+
+
+def to_quote(comparison: "Comparison") -> pd.DataFrame:
+    """Text cells: the estimates with the best intervals, or with their errors where no interval was computed."""
+    fitted, best = comparison.fit.fitted, comparison.best
+    errors = fitted.errors()[0]
+    cells = {"estimate": list(map(number, fitted.values[0], errors))}
+    if best is None:
+        cells["stderr"] = [number(error, digits=4) for error in errors]
+    else:
+        cells |= {
+            end: [number(v, error, 4) for v, error in zip(best[end], errors, strict=True)] for end in ("lower", "upper")
+        }
+        cells["method"] = list(best["method"])
+    return pd.DataFrame(cells, comparison.fit.problem.names)
+
+
+def _quote_heading(comparison: "Comparison") -> str:
+    reliable = comparison.passed and (comparison.needs_sandwich or not comparison.doubts)
+    reliable &= all(finding.kind != "local maximum" for finding in comparison.findings)
+    heading = "What to quote" if reliable else "The estimates, which the verdict puts in doubt"
+    return heading if comparison.best is None else f"{heading}, with {100 * comparison.level:g}% intervals"
+
+
+def _checks(comparison: "Comparison") -> pd.DataFrame:
+    checks = comparison.checks
+    cells = {column: checks[column].map("{:.2g}".format) for column in ("discrepancy", "tolerance")}
+    return pd.DataFrame(cells | {"result": checks["passed"].map({True: "pass", False: "FAIL"})}).rename_axis(None)
+
+
+def summary(comparison: "Comparison") -> Summary:
+    checks, routes = comparison.checks, side_by_side(comparison)
+    parts: list[Any] = ["", *comparison.verdict, "", f"{_quote_heading(comparison)}:", to_quote(comparison)]
+    parts += comparison.fit.problem.design.date_notes
+    if len(routes):
+        parts += [f"The routes side by side. {LEGEND}", routes]
+    if len(checks):
+        parts += ["Checks:", _checks(comparison)]
+    parts += [
+        f"Failed, {name}: {detail}." for name, detail in checks.loc[~checks["passed"].astype(bool), "detail"].items()
+    ]
+    parts += [f"Skipped the {route} route: {reason}." for route, reason in comparison.skipped.items()]
+    if comparison.findings:
+        parts += ["", "Findings:", *(f"- {finding}" for finding in comparison.findings)]
+    return Summary(fit_title(comparison.fit), parts)
+
+
+def versions() -> dict[str, str]:
+    packages = {name: version(name) for name in ("jax", "numpyro", "numpy", "scipy")}
+    return {"likelab": __version__, "python": platform.python_version()} | packages
+
+
+def record(comparison: "Comparison") -> dict[str, Any]:
+    fit, intervals, best = comparison.fit, comparison.intervals, comparison.best
+    return {
+        "model": repr(fit.model),
+        "n": fit.n,
+        "status": fit.status,
+        "message": fit.message,
+        "passed": comparison.passed,
+        "verdict": dict(zip(("numerics", "assumptions"), comparison.verdict, strict=True)),
+        "level": comparison.level,
+        "best": None if best is None else best.to_dict("index"),
+        "estimates": comparison.estimates.to_dict(),
+        "stderrs": comparison.stderrs.to_dict(),
+        "intervals": {method: intervals[method].to_dict("index") for method in intervals.columns.unique(0)},
+        "coverage": comparison.coverage.to_dict(),
+        "checks": comparison.checks.reset_index().to_dict("records"),
+        "skipped": comparison.skipped,
+        "findings": [{"kind": finding.kind, "text": str(finding)} for finding in comparison.findings],
+        "notes": fit.problem.design.date_notes,
+        "seed": comparison.seed,
+        "replicates": comparison.replicates,
+        "priors": comparison.priors,
+        "versions": versions(),
+    }
+
+
+def page(comparison: "Comparison") -> str:
+    fit, checks = comparison.fit, comparison.checks
+    tested = not comparison.verdict[1].startswith("Assumptions: not tested")
+    moods = ("good" if comparison.passed else "bad", "bad" if comparison.doubts else "good" if tested else "")
+    return render(
+        "report.html",
+        title=fit_title(fit),
+        comparison=comparison,
+        verdict=zip(comparison.verdict, moods, strict=True),
+        quote_heading=_quote_heading(comparison),
+        quote=to_quote(comparison),
+        routes=side_by_side(comparison),
+        legend=LEGEND,
+        checks=_checks(comparison).assign(detail=checks["detail"]),
+        pictures=_pictures(comparison),
+        date_notes=fit.problem.design.date_notes,
+        versions=versions(),
+    )
+
+
+def _pictures(comparison: "Comparison") -> dict[str, str]:
+    return {}
