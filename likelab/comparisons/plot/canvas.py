@@ -1,0 +1,187 @@
+"""Where a plot goes, and text that shows as it was typed. Nothing here changes a global setting."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure, FigureBase
+from matplotlib.legend import Legend
+from matplotlib.ticker import MaxNLocator
+
+from likelab.comparisons.plot.palette import GREY, VERMILION
+from likelab.models.errors import ModelError
+
+# Dollar signs in a column's name are not mathematics.
+AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+PAGE_WIDTH = 7.5
+INCHES_A_LETTER = 0.09
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def _new_figure(size: tuple[float, float]) -> Figure:
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=size, layout="constrained")
+
+
+def _tidied(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def one_panel(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
+    if ax is not None and not isinstance(ax, Axes):
+        raise ModelError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}.")
+    return _tidied(_new_figure(size).add_subplot() if ax is None else ax)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The panels of one plot. ``figure`` is None where the plot is a single Axes."""
+
+    axes: list[Axes]
+    figure: FigureBase | None
+
+    def finish(self, note: str = "") -> Any:
+        """Add one legend for all the panels, and a note above them. Returns what the user gets."""
+        if self.figure is None:
+            return finish(self.axes[0], note)
+        if entries := _entries(self.axes):
+            _fitted_legend(self.figure.legend, entries, self.figure.bbox.width, loc="outside lower center")
+        if note:
+            self.figure.suptitle(note, fontsize="medium", color=VERMILION, wrap=True, **AS_TYPED)
+        return self.figure
+
+
+def sheet_for(
+    titles: Sequence[str],
+    ax: Axes | None,
+    figure: FigureBase | None,
+    *,
+    alone: bool = False,
+    columns: int | None = None,
+    height: float = 2.2,
+) -> Sheet:
+    """A panel for each title. ``alone`` says that the user asked for just one, and so expects an Axes."""
+    if ax is not None and figure is not None:
+        raise ModelError("Give ax= or figure=, not both.")
+    if ax is not None and len(titles) > 1:
+        raise ModelError(f"This plot has {len(titles)} panels, and ax= holds one. Name one, or give figure=.")
+    if ax is not None or (alone and figure is None):
+        sheet = Sheet([one_panel(ax)], None)
+    else:
+        columns = columns or _columns_for(len(titles))
+        rows = math.ceil(len(titles) / columns)
+        width = max(PAGE_WIDTH / min(columns, 3), 0.5 + INCHES_A_LETTER * max(map(len, titles)))
+        figure = _prepared(figure, (columns * width, rows * height + 0.6))
+        grid = figure.add_gridspec(rows, columns)
+        sheet = Sheet([_tidied(figure.add_subplot(grid[k])) for k in range(len(titles))], figure)
+    for panel, title in zip(sheet.axes, titles, strict=True):
+        panel.set_title(title, fontsize="medium", **AS_TYPED)
+        if sheet.figure is not None:
+            panel.tick_params(labelsize="small")
+            panel.ticklabel_format(scilimits=(-4, 5))
+            for axis in (panel.xaxis, panel.yaxis):
+                axis.set_major_locator(MaxNLocator(5 if axis is panel.yaxis else 4, steps=[1, 2, 5, 10], min_n_ticks=3))
+                axis.get_offset_text().set_fontsize("small")
+    return sheet
+
+
+def _columns_for(count: int) -> int:
+    return count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 5
+
+
+def _prepared(figure: FigureBase | None, size: tuple[float, float]) -> FigureBase:
+    if figure is None:
+        return _new_figure(size)
+    if not isinstance(figure, FigureBase):
+        raise ModelError(f"figure must be a Matplotlib Figure or SubFigure, not {type(figure).__name__}.")
+    if figure.axes:
+        raise ModelError("The figure has axes already. Give an empty Figure or SubFigure, or one panel as ax=.")
+    root: Any = figure.get_figure(root=True)
+    if root.get_layout_engine() is None:
+        root.set_layout_engine("constrained")
+    # Only the plot knows how many panels it has, so it sizes a figure whose size nobody chose.
+    if root is figure and np.allclose(root.get_size_inches(), mpl.rcParams["figure.figsize"]):
+        root.set_size_inches(size)
+    return figure
+
+
+def label(ax: Axes, x: str | None = None, y: str | None = None) -> None:
+    if x is not None:
+        ax.set_xlabel(x, **AS_TYPED)
+    if y is not None:
+        ax.set_ylabel(y, **AS_TYPED)
+
+
+def name_rows(ax: Axes, names: Iterable[object]) -> None:
+    """Label the heights 0, 1, ... from the top down."""
+    texts = [str(name) for name in names]
+    ax.set_yticks(range(len(texts)), texts, **AS_TYPED)
+    ax.set_ylim(len(texts) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+
+
+def whole_ticks(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+
+
+def say(ax: Axes, text: str) -> None:
+    """Fill a panel that has nothing to draw with the reason."""
+    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=GREY, **AS_TYPED)
+    ax.set(xticks=[], yticks=[])
+
+
+def finish(ax: Axes, note: str = "") -> Axes:
+    """Add the legend in a strip of its own at the top of the panel, where it hides nothing, and a note above it."""
+    if entries := _entries([ax]):
+        legend = _fitted_legend(ax.legend, entries, ax.bbox.width, loc="upper center", borderaxespad=0.1)
+        legend.set_in_layout(False)
+        share = min(legend.get_window_extent().height / ax.bbox.height + 0.02, 0.5)
+        scale = ax.yaxis.get_transform()
+        bottom, top = scale.transform(np.array(ax.get_ylim()))
+        ax.set_ylim(*scale.inverted().transform(np.array([bottom, bottom + (top - bottom) / (1 - share)])))
+    if note:
+        title = "\n".join(filter(None, [note, ax.get_title()]))
+        ax.set_title(title, fontsize="medium", color=VERMILION, wrap=True, **AS_TYPED)
+    return ax
+
+
+def keyed(artist: Any, text: str) -> None:
+    """Put an artist in the legend under a user's own name, which Matplotlib would hide if it began with "_"."""
+    artist.set_label(text)
+    artist.set_gid("legend")
+
+
+def _entries(axes: Iterable[Axes]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for ax in axes:
+        handles, texts = ax.get_legend_handles_labels()
+        hidden = {str(line.get_label()): line for line in ax.lines if line.get_gid() == "legend"}
+        entries |= hidden | dict(zip(texts, handles, strict=True))
+    return entries
+
+
+def _fitted_legend(make: Callable[..., Legend], entries: dict[str, Any], width: float, **where: Any) -> Legend:
+    """The legend with the fewest rows that is no wider than ``width`` pixels."""
+    rows = 1
+    while True:
+        columns = math.ceil(len(entries) / rows)
+        blanks = [""] * len(entries)
+        legend = make(
+            list(entries.values()), blanks, ncols=columns, frameon=False, fontsize="small", columnspacing=1.2, **where
+        )
+        for text, name in zip(legend.get_texts(), entries, strict=True):
+            text.set(text=name, **AS_TYPED)
+        if columns == 1 or legend.get_window_extent().width <= width:
+            return legend
+        legend.remove()
+        rows += 1

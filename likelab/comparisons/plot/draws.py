@@ -1,0 +1,130 @@
+"""``plot.posterior``: marginal posteriors beside the Hessian's normal, and ArviZ's diagnostics of the chains."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+
+from likelab.comparisons.plot.canvas import label, say, sheet_for
+from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
+from likelab.comparisons.plot.palette import COLOURS, series_look
+from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
+from likelab.inference.results import Fit
+from likelab.inference.solution import lengths
+from likelab.models.arrays import Floats
+from likelab.models.errors import ModelError
+from likelab.models.limits import one_of
+from likelab.models.parameters import labels_of
+
+KINDS = ("marginal", "trace", "rank")
+
+
+def _is_tree(value: Any) -> bool:
+    return hasattr(getattr(value, "posterior", None), "data_vars")
+
+
+def draws_of(tree: Any, names: Sequence[str] | None = None) -> dict[str, Floats]:
+    """Chains x draws for each row of a tree's posterior, or for the named ones."""
+    if not _is_tree(tree):
+        raise ModelError(f"Expected the result of lk.posterior, not {type(tree).__name__}.")
+    draws = {}
+    for name, variable in tree.posterior.data_vars.items():
+        values = variable.transpose("chain", "draw", ...).to_numpy()
+        elements = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+        draws |= dict(zip(labels_of(str(name), values.shape[2:]), elements, strict=True))
+    return draws if names is None else {name: draws[name] for name in chosen(names, list(draws))[0]}
+
+
+def posterior(
+    source: Any,
+    names: Names = None,
+    *,
+    kind: str = "marginal",
+    fit: Fit | None = None,
+    posterior: Any = None,
+    priors: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    ax: Axes | None = None,
+    figure: FigureBase | None = None,
+) -> Any:
+    """A panel for each parameter and quantity of a posterior, or for the named ones.
+
+    Parameters
+    ----------
+    source
+        A tree from ``lk.posterior``; or a fit, which is sampled with ``priors`` and ``seed``.
+    kind
+        ``marginal`` is each histogram, with the Hessian's normal if there is a fit. ``trace`` and ``rank`` are
+        ArviZ's plots of the chains.
+    fit, posterior
+        The one that ``source`` is not, to draw both without sampling again.
+    """
+    one_of("kind", kind, KINDS)
+    if _is_tree(names):
+        posterior, names = names, None
+    tree, fit = (source, fit and fit_of(fit)) if _is_tree(source) else (posterior, fit_of(source))
+    if tree is not None and priors is not None:
+        raise ModelError("This posterior is sampled already, so priors= cannot change it. Give the fit alone.")
+    if tree is None:
+        from likelab.inference import sampling
+
+        tree = sampling.posterior(fit_of(fit), priors=priors, seed=seed)
+    draws = draws_of(tree)
+    rows, note = chosen(names, list(draws))
+    sheet = sheet_for(rows, ax, figure, alone=isinstance(names, str) and len(rows) == 1, height=1.9)
+    for panel, name in zip(sheet.axes, rows, strict=True):
+        if not np.isfinite(draws[name]).any():
+            say(panel, "no finite draws")
+        elif kind == "marginal":
+            _draw_marginal(panel, name, draws[name].ravel(), fit)
+        else:
+            _draw_chains(panel, kind, draws[name], tree)
+    return sheet.finish(joined(status_note(fit), note))
+
+
+def _draw_marginal(ax: Axes, name: str, draws: Floats, fit: Fit | None) -> None:
+    edges = bin_edges(bulk(draws))
+    draw_histogram(ax, draws, edges, fill=True, color=COLOURS["posterior"], alpha=0.6, label="posterior")
+    if fit is not None and name in fit.problem.names:
+        estimate, error = fit.fitted.values[0, fit.problem.names.index(name)], lengths(hessian_spread(fit, [name]))[0]
+        if error > 0 and np.isfinite(estimate):
+            scores = np.linspace(-3.5, 3.5, 141)
+            density = np.exp(-(scores**2) / 2) / (error * np.sqrt(2 * np.pi))
+            ax.plot(estimate + error * scores, density, "--", color=COLOURS["hessian"], label="Hessian's normal")
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+
+
+def _draw_chains(ax: Axes, kind: str, draws: Floats, tree: Any) -> None:
+    """ArviZ draws on our Axes, and never sees the row's name, which it would read as mathematics."""
+    import xarray as xr
+
+    with warnings.catch_warnings():
+        # Some releases use a deprecated part of Matplotlib as they load.
+        warnings.simplefilter("ignore")
+        import arviz_plots
+
+    chains, length = draws.shape
+    values = xr.Dataset({"value": (("chain", "draw"), draws)}, {"chain": range(chains), "draw": range(length)})
+    groups = {"posterior": values}
+    if "diverging" in getattr(tree, "sample_stats", ()):
+        groups["sample_stats"] = values.assign(diverging=(("chain", "draw"), tree.sample_stats["diverging"].values))
+    targets = xr.Dataset({"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)})
+    looks = [series_look(chain, f"chain {chain}") for chain in range(chains)]
+    collection = arviz_plots.PlotCollection(
+        values,
+        xr.DataTree(targets),
+        aes={"color": ["chain"], "overlay": ["chain"]},
+        backend="matplotlib",
+        color=[look.colour for look in looks],
+    )
+    visuals: dict[str, Any] = {"title": False, "xlabel": False}
+    visuals |= {"trace": {"width": 0.5, "alpha": 0.8}, "ticklabels": False} if kind == "trace" else {}
+    draw = arviz_plots.plot_trace if kind == "trace" else arviz_plots.plot_rank
+    draw(xr.DataTree.from_dict(groups), plot_collection=collection, backend="matplotlib", visuals=visuals)
+    for look in looks if chains <= 8 else ():
+        ax.plot([], [], color=look.colour, label=look.label)
+    label(ax, x="draw" if kind == "trace" else "fractional rank")
