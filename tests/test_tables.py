@@ -226,6 +226,9 @@ def test_workbook(read, options):
     frame = read(content.getvalue(), ["x", "y", "ok"], **options).frame
     assert frame.to_dict("list") == {"x": days, "y": [1.234, 5], "ok": [1, 0]}
     assert frame.index.tolist() == [4, 5]
+    assert read(content.getvalue()).frame["y"].tolist() == [1.234, 5]
+    book.active.append([1, 2])
+    book.save(content := io.BytesIO())
     with pytest.raises(DataError, match=r"--sheet.*'Run'"):
         read(content.getvalue())
 

@@ -74,7 +74,7 @@ def _workbook_grid(content: bytes, sheet: str | None, decimal: str | None) -> Gr
     except CalamineError as error:
         raise DataError(f"The file is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
     if sheet is None:
-        chosen = [name for name, frame in sheets.items() if not frame.empty] or list(sheets)[:1]
+        chosen = [name for name, frame in sheets.items() if _holds_numbers(frame)] or list(sheets)[:1]
     else:
         chosen = [name for name in sheets if name.strip().casefold() == sheet.strip().casefold()]
         chosen = chosen or [name for number, name in enumerate(sheets, 1) if str(number) == sheet]
@@ -90,6 +90,10 @@ def _workbook_grid(content: bytes, sheet: str | None, decimal: str | None) -> Gr
     for index in comments:
         rows[index] = (rows[index][0].lstrip("# "), *rows[index][1:])
     return Grid(rows, comments, sep=None)
+
+
+def _holds_numbers(sheet: pd.DataFrame) -> bool:
+    return any(is_value(str(cell)) for cell in sheet.to_numpy().flat)
 
 
 def _text_grid(text: str, sep: str | None, decimal: str | None, wanted: Sequence[str]) -> Grid:
