@@ -13,10 +13,18 @@ import numpy as np
 from jax.tree_util import Partial
 
 from likelab.inference.autodiff import ascend
-from likelab.inference.batching import kernel
+from likelab.inference.batching import BUDGETS, kernel, platform
 from likelab.inference.objective import Local, Objective
 from likelab.inference.solver import Summit, climb
+from likelab.inference.whitening import root_of
 from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
+
+FEW = 32
+
+
+def one_at_a_time(count: int, work: int) -> int:
+    """The ``work`` to claim for a kernel. A few members go singly, so that no second width need be compiled."""
+    return BUDGETS[platform()] if count <= FEW else work
 
 
 @kernel
@@ -37,7 +45,7 @@ class Targets:
     def linearised(self, z: Floats) -> tuple[Floats, Floats]:
         """The values and gradients."""
         if self.function is not None:
-            return _linearised(self.function, z, self.argument, work=z.shape[1])
+            return _linearised(self.function, z, self.argument, work=one_at_a_time(len(z), z.shape[1]))
         return z[np.arange(len(z)), self.argument], np.eye(z.shape[1])[self.argument]
 
 
@@ -68,7 +76,16 @@ def _restored(function: Partial, z: Array, argument: Any, psi: Array, axis: Arra
 
 
 @dataclass(frozen=True)
-class _Constrained(Objective):
+class _Held(Objective):
+    """Where the target is itself a coordinate, holding it is enough."""
+
+    @property
+    def work(self) -> int:
+        return one_at_a_time(len(self.source), super().work)
+
+
+@dataclass(frozen=True)
+class _Constrained(_Held):
     targets: Targets = field(kw_only=True)
     psi: Floats = field(kw_only=True)
     pivot: Ints = field(kw_only=True)
@@ -84,7 +101,7 @@ class _Constrained(Objective):
     def restored(self, z: Floats) -> tuple[Floats, Floats, Floats]:
         axes, layout = np.eye(z.shape[1])[self.pivot], self.problem.layout
         z, gradient, hessian = _restored(
-            self.targets.function, z, self.targets.argument, self.psi, axes, work=z.shape[1] ** 2
+            self.targets.function, z, self.targets.argument, self.psi, axes, work=one_at_a_time(len(z), z.shape[1] ** 2)
         )
         z[((z < layout.low) | (z > layout.high)).any(axis=1)] = np.nan
         return z, gradient, hessian
@@ -119,9 +136,9 @@ class _Constrained(Objective):
 def constrain(objective: Objective, targets: Targets, psi: Floats, pivot: Ints, gradient: Floats) -> Objective:
     """The objective whose members each have their target at ``psi``. Starts must have any coordinate target set."""
     held = objective.holding(np.eye(objective.problem.size, dtype=bool)[pivot])
-    if targets.function is None:
-        return held
     own = {item.name: getattr(held, item.name) for item in dataclasses.fields(Objective)}
+    if targets.function is None:
+        return _Held(**own)
     return _Constrained(**own, targets=targets, psi=psi, pivot=pivot, uses_noise=gradient[:, -1] != 0)
 
 
@@ -132,10 +149,16 @@ def constrained_summit(objective: Objective, guesses: list[Floats]) -> Summit:
     points = np.clip(np.stack(guesses), layout.low, layout.high)
     start = points[0]
     if len(guesses) > 1:
-        values = objective.take(np.tile(np.arange(count), len(guesses))).value(points.reshape(-1, points.shape[2]))
-        start = points[np.argmax(values.reshape(-1, count), axis=0), np.arange(count)]
+        start = points[np.argmax([objective.value(guess) for guess in points], axis=0), np.arange(count)]
     if not isinstance(objective, _Constrained):
         return ascend(objective, start, tolerance=1e-7, steps=100, damping=0.0)
     summit = climb(objective, start, tolerance=1e-7, steps=100, damping=0.0)
     z, gradient, _ = objective.restored(summit.z)
     return summit._replace(z=z, root=objective.tangent(summit.root, gradient))
+
+
+@quietly
+def constrained_root(objective: Objective, z: Floats, basis: Floats) -> Floats:
+    """The root along the constraint at a constrained maximum, from one Hessian along ``basis``."""
+    root = root_of(basis, objective.local(z, basis).information, ~objective.held)
+    return objective.tangent(root, objective.restored(z)[1]) if isinstance(objective, _Constrained) else root

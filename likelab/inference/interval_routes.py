@@ -7,14 +7,15 @@ import numpy as np
 
 from likelab.inference import firth, pivots
 from likelab.inference.bootstrap import studentised_ends
+from likelab.inference.channels import has_channels
 from likelab.inference.constrained import Targets
 from likelab.inference.estimation import estimate, route_for
 from likelab.inference.fitted import Fitted, mapped_ends
-from likelab.inference.moments import Regularity, moments, regularity
+from likelab.inference.moments import Regularity, candidate_rules, moments, regularity
 from likelab.inference.objective import Objective
 from likelab.inference.profile_ends import interval_ends
 from likelab.inference.quadrature import Rule
-from likelab.inference.signed_root import Profiles
+from likelab.inference.signed_root import CONTINUOUS_NODES, Profiles, Roots
 from likelab.inference.solution import Solution
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.errors import ModelError
@@ -22,8 +23,10 @@ from likelab.models.limits import one_of
 
 METHODS = ("auto", "wald", "exact", "profile", "rstar", "sandwich", "bootstrap")
 FORMULAS = {"wald": pivots.wald, "exact": pivots.exact, "sandwich": pivots.sandwich}
-# Past this many terms in one expectation, r* is slow, and there are so many rows that it hardly differs from r.
-MOST_TERMS = 50_000_000
+# Past this many evaluations of a row, r* is slow, and there are so many rows that it hardly differs from r.
+MOST_TERMS = 250_000_000
+# In standard errors. r* at a truth nearer the estimate than this is taken at this distance.
+NEAREST_TRUTH = 0.005
 STUDY_BOOTSTRAP = 999
 
 
@@ -44,9 +47,15 @@ def higher_order(fitted: Fitted) -> Regularity:
 
 def default_rule(fitted: Fitted) -> Rule | None:
     """The rule for r* where that is the default, and otherwise None."""
-    rule, problem = higher_order(fitted).rule, fitted.problem
-    varied_rows = problem.design.n if problem.design.x is not None else 1
-    return None if rule and rule.nodes > 4 and rule.nodes * varied_rows * problem.size > MOST_TERMS else rule
+    problem = fitted.problem
+    if problem.obstacle("expectation"):
+        return None
+    nodes = min(candidate_rules(problem, fitted.y)[0].nodes, CONTINUOUS_NODES)
+    alike = problem.design.x is None and not problem.is_logpdf
+    passes = 2 if has_channels(problem.likelihood, problem.size) else 1 + problem.size / 2
+    # Each end takes about two fits, each with its Hessian and its expectations.
+    terms = 4 * problem.size * problem.design.n * (problem.size**2 / 16 + (0 if alike else passes * nodes))
+    return higher_order(fitted).rule if terms <= MOST_TERMS else None
 
 
 def check_method(method: str) -> None:
@@ -188,13 +197,28 @@ def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, met
         for rows, targets in row_targets(fitted, np.flatnonzero(~settled)) if len(alive) else ():
             member, column = np.tile(alive, len(rows)), np.repeat(np.arange(len(rows)), len(alive))
             profiles = Profiles.of(objective.take(member), targets.take(column), peak.take(member), rule)
-            psi = truth[rows[column]]
-            other = profiles.peak.z if near is None else np.broadcast_to(near, profiles.peak.z.shape)
-            roots = profiles.at(psi, [profiles.along_ridge(psi), other])
-            statistic = roots.r + roots.correction if method == "rstar" else roots.best
-            covered[members[member], rows[column]] = np.abs(statistic) <= pivots.normal_quantile(level)
+            covered[members[member], rows[column]] = _holds(profiles, truth[rows[column]], near, level, method)
     covered[:, images] = covered[:, plan.sole[images]]
     return covered
+
+
+def _holds(profiles: Profiles, psi: Floats, near: Floats | None, level: float, method: str) -> Mask:
+    """Whether the signed root at each ``psi`` is within the cutoff."""
+    if profiles.rule is not None:
+        gap, least = psi - profiles.estimate, NEAREST_TRUTH * profiles.scale
+        psi = np.where(profiles.peak.ok & (np.abs(gap) < least), profiles.estimate + np.copysign(least, gap), psi)
+
+    def within(roots: Roots) -> Mask:
+        return np.abs(roots.r + roots.correction if method == "rstar" else roots.best) <= pivots.normal_quantile(level)
+
+    roots = profiles.at(psi, [profiles.along_ridge(psi)], interpolate=False)
+    held = within(roots)
+    # A poor start can only make the likelihood ratio look too large, so only the misses need a second one.
+    if len(misses := np.flatnonzero(~held)):
+        other = profiles.peak.z[misses] if near is None else np.tile(near, (len(misses), 1))
+        again = profiles.take(misses).at(psi[misses], [other], interpolate=False)
+        held[misses] = within(again) & ~(again.excess < roots.excess[misses])
+    return held
 
 
 def _is_image(fitted: Fitted, quantity: int, parameter: int, truth: Floats) -> bool:

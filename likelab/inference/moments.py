@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelab.inference.batching import kernel
+from likelab.inference.channels import derivatives_at
 from likelab.inference.fitted import Fitted
-from likelab.inference.objective import Objective, along
+from likelab.inference.objective import Objective
 from likelab.inference.quadrature import Rule, count_window, distinct_rows, expect, rule_for
 from likelab.inference.solver import magnitude
 from likelab.inference.whitening import diagonal_matrices, whitener
@@ -26,19 +27,21 @@ IDENTITY_TOLERANCE = 1e-4
 def information(rule: Rule, likelihood: Likelihood, z: Array, y: Array, basis: Array) -> tuple[Array, Array]:
     """``E[U U']`` along the basis, and each row's share of its diagonal."""
     single, y, copies = distinct_rows(likelihood, z, y)
+    local = derivatives_at(single, z, basis)
 
     def term(response: Array, weights: Array) -> tuple[Array, Array]:
-        scores = along(lambda point: single.rows(point, response), z, basis)[1]
-        return scores.T @ (weights[:, None] * scores), weights[:, None] * scores**2
+        scores = local.scores(response)[1]
+        return local.products(weights * scores, scores), local.squares(weights * scores, scores)
 
-    total, shares = expect(rule, single, z, y, term)
-    return copies * total, jnp.broadcast_to(shares, (likelihood.n, z.size))
+    products, squares = expect(rule, single, z, y, term)
+    shares = jnp.broadcast_to(local.lifted_squares(squares), (z.size, likelihood.n))
+    return copies * local.lifted_products(products, local), shares
 
 
 @kernel
 def _information(shared: tuple[Rule, Likelihood], z: Array, y: Array, basis: Array) -> tuple[Array, Array]:
     total, shares = information(*shared, z, y, basis)
-    return total, shares[:, : z.size - shared[1].free_noise].sum(axis=1)
+    return total, shares[: z.size - shared[1].free_noise].sum(axis=0)
 
 
 class Moments(NamedTuple):
@@ -55,30 +58,38 @@ class Moments(NamedTuple):
 @kernel
 def _moments(shared: tuple[Rule, Likelihood], z: Array, y: Array, basis: Array) -> Moments:
     rule, (single, y, copies) = shared[0], distinct_rows(shared[1], z, y)
+    local = derivatives_at(single, z, basis)
 
     def term(response: Array, weights: Array) -> tuple[Array, ...]:
-        def derivatives(direction: Array) -> tuple[Array, Array]:
-            def slope(point: Array) -> Array:
-                return jax.jvp(lambda moved: single.rows(moved, response), (point,), (direction,))[1]
+        scores, excess, total_excess = local.scores_and_excess(response)
+        weighted = weights * scores
+        return local.products(weighted, scores), weighted * total_excess / 2, weights, weighted, excess @ weights
 
-            return jax.jvp(slope, (z,), (direction,))
+    products, adjustment, mass, first, second = expect(rule, single, z, y, term)
+    first_miss = jnp.abs(local.lifted(first).sum(axis=1)).max() / np.sqrt(shared[1].n)
+    return Moments(
+        copies * local.lifted_products(products, local),
+        copies * local.lifted(adjustment).sum(axis=1),
+        jnp.abs(mass - 1).max(),
+        copies * jnp.maximum(first_miss, jnp.abs(second).max()),
+    )
 
-        scores, bends = jax.vmap(derivatives, 1)(basis)
-        excess, weighted = scores**2 + bends, weights * scores
-        return weighted @ scores.T, weighted @ excess.sum(axis=0) / 2, weights, weighted.sum(axis=1), excess @ weights
 
-    total, adjustment, mass, first, second = expect(rule, single, z, y, term)
-    bartlett = jnp.maximum(jnp.abs(first).max() / np.sqrt(shared[1].n), jnp.abs(second).max())
-    return Moments(copies * total, copies * adjustment, jnp.abs(mass - 1).max(), copies * bartlett)
+def node_work(objective: Objective, rule: Rule) -> int:
+    """The array elements that one member's expectation touches at a time."""
+    problem = objective.problem
+    return (1 if problem.design.x is None and not problem.is_logpdf else problem.design.n) * (
+        problem.size + 2 * min(rule.nodes, 16)
+    )
 
 
 def moments(objective: Objective, rule: Rule, z: Floats, basis: Floats) -> Moments:
-    return _moments((rule, objective.problem.likelihood), z, objective.data, basis, work=16 * objective.work)
+    return _moments((rule, objective.problem.likelihood), z, objective.data, basis, work=node_work(objective, rule))
 
 
 def expected_information(objective: Objective, rule: Rule, z: Floats, basis: Floats) -> tuple[Floats, Floats]:
     """Along ``basis``; and each row's share of its trace, less a curve's noise: the leverage, if the basis whitens."""
-    return _information((rule, objective.problem.likelihood), z, objective.data, basis, work=16 * objective.work)
+    return _information((rule, objective.problem.likelihood), z, objective.data, basis, work=node_work(objective, rule))
 
 
 @quietly
@@ -88,7 +99,7 @@ def fisher_root(objective: Objective, rule: Rule, z: Floats, guess: Floats | Non
     if guess is not None:
         basis = np.where((np.abs(guess.diagonal(axis1=1, axis2=2)) > 0).all(axis=1)[:, None, None], guess, basis)
     for _ in range(5):
-        total = expected_information(objective, rule, z, basis)[0]
+        total = moments(objective, rule, z, basis).information
         usable = np.isfinite(total).all(axis=(1, 2))
         change, definite = whitener(np.where(usable[:, None, None], total, np.eye(z.shape[1])))
         basis, close = basis @ change, np.abs(change).max(axis=(1, 2)) * np.abs(total).max(axis=(1, 2)) ** 0.5 < 100
@@ -113,7 +124,7 @@ def _sized(rule: Rule, objective: Objective, z: Floats) -> Rule:
 
 
 @float64
-def _candidates(problem: Problem, y: Floats) -> list[Rule]:
+def candidate_rules(problem: Problem, y: Floats) -> list[Rule]:
     if problem.least_squares:
         return [Rule("normal", 4)]
     if not problem.is_logpdf:
@@ -146,9 +157,9 @@ def regularity_at(objective: Objective, z: Floats) -> Regularity:
     if reason := problem.obstacle("expectation"):
         return Regularity(None, reason)
     reason = "its density does not integrate to 1; a log-density needs all its constants, and independent rows"
-    for candidate in _candidates(problem, objective.y):
+    for candidate in candidate_rules(problem, objective.y):
         rule = _sized(candidate, objective, z)
-        if problem.least_squares:
+        if rule.is_exact:
             return Regularity(rule)
         root = fisher_root(objective, rule, z)
         found = moments(objective, rule, z, np.nan_to_num(root))

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelab.inference.signed_root import Profiles
-from likelab.models.arrays import Floats, Mask, quietly
+from likelab.inference.signed_root import Profiles, Roots
+from likelab.models.arrays import Floats, Ints, Mask, quietly
 
 MOST_ROUNDS = 100
+# In units of r, which are about standard errors.
 TOLERANCE = 1e-7
 
 
@@ -27,69 +28,92 @@ def interval_ends(profiles: Profiles, cutoff: float, low: Floats, high: Floats) 
 
     An end that does not exist is ``low`` or ``high``, and one that could not be computed is NaN.
     """
-    count = len(low)
-    both, side = profiles.take(np.repeat(np.arange(count), 2)), np.tile([-1.0, 1.0], count)
-    bound, other_bound = np.column_stack([low, high]).ravel(), np.column_stack([high, low]).ravel()
-    room, scale = np.abs(bound - both.estimate), both.scale
-    ends = Ends(np.where(room == 0, bound, np.nan), np.ones(2 * count, bool), np.zeros(2 * count))
-    # r* can pass the cutoff on the far side of the estimate, so only r is known to start inside.
-    inner = np.zeros(2 * count) if both.rule is None else -np.abs(other_bound - both.estimate)
-    outer, outer_sure, outer_failed = np.full(2 * count, np.inf), *np.zeros((2, 2 * count), bool)
-    last, last_miss, last_z = np.zeros(2 * count), np.full(2 * count, -cutoff), both.peak.z.copy()
-    inner_z, heading = both.peak.z.copy(), both.ridge * side[:, None]
-    distance = np.minimum(cutoff * scale, 0.7 * room)
-    live = np.flatnonzero((room > 0) & np.isfinite(both.peak.loglik + both.estimate))
-
+    search = _Search(profiles, cutoff, low, high)
+    live = np.flatnonzero((search.room > 0) & np.isfinite(search.profiles.peak.loglik + search.profiles.estimate))
     for round_ in range(MOST_ROUNDS):
         if not len(live):
             break
-        t, s = distance[live], side[live]
-        guesses = [last_z[live] + (t - last[live])[:, None] * heading[live], inner_z[live]]
-        roots = both.take(live).at(both.estimate[live] + s * t, guesses)
-        miss = -s * roots.best - cutoff
-        ends.excess[live] = np.fmax(ends.excess[live], roots.excess)
+        live = search.advance(live, round_)
+    return Ends(search.value.reshape(-1, 2), search.corrected.reshape(-1, 2), search.excess.reshape(-1, 2))
+
+
+class _Search:
+    """One search for each end. Distances are from the estimate, and a *miss* is by how much |r| passes the cutoff."""
+
+    def __init__(self, profiles: Profiles, cutoff: float, low: Floats, high: Floats) -> None:
+        count = 2 * len(low)
+        self.profiles, self.cutoff = profiles.take(np.arange(count) // 2), cutoff
+        self.side, self.bound = np.tile([-1.0, 1.0], len(low)), np.column_stack([low, high]).ravel()
+        self.room = np.abs(self.bound - self.profiles.estimate)
+        self.value = np.where(self.room == 0, self.bound, np.nan)
+        self.corrected, self.excess = np.ones(count, bool), np.zeros(count)
+        self.distance = np.minimum(cutoff * self.profiles.scale, 0.7 * self.room)
+
+        # The bracket. r* can pass the cutoff on the far side of the estimate, so only r is known to start inside.
+        self.inner = np.zeros(count) if profiles.rule is None else -self.room.reshape(-1, 2)[:, ::-1].ravel()
+        self.inner_z = self.profiles.peak.z.copy()
+        self.outer = np.full(count, np.inf)
+        self.outer_failed, self.outer_sure = np.zeros(count, bool), np.zeros(count, bool)
+
+        # The last point that was fitted, and how the coordinates were moving there.
+        self.last, self.last_miss, self.last_z = np.zeros(count), np.full(count, -cutoff), self.inner_z.copy()
+        self.heading = self.profiles.ridge * self.side[:, None]
+
+    def advance(self, live: Ints, round_: int) -> Ints:
+        """Fit at each search's distance, and choose the next. Returns the searches that go on."""
+        distance, side, profiles = self.distance[live], self.side[live], self.profiles.take(live)
+        extrapolated = self.last_z[live] + (distance - self.last[live])[:, None] * self.heading[live]
+        roots = profiles.at(profiles.estimate + side * distance, [extrapolated, self.inner_z[live]])
+        miss, last_miss = -side * roots.best - self.cutoff, self.last_miss[live]
         # An unfinished search can only understate the profile, so it can show that a point is inside but not outside.
         inside, failed = miss < 0, np.isnan(miss) | (miss >= 0) & ~roots.sure
-        slope = (miss - last_miss[live]) / (t - last[live])
-        if round_ == 0:
-            slope = np.abs(roots.r) / t
-        level = inside & (np.abs(miss - last_miss[live]) < 1e-4)
+        slope = np.abs(roots.r) / distance if round_ == 0 else (miss - last_miss) / (distance - self.last[live])
+        secant = np.where((slope > 0) & ~failed, distance - miss / slope, np.nan)
+        self._narrow(live, roots, miss, failed)
+        self._remember(live[~failed], Roots(*(part[~failed] for part in roots)), miss[~failed])
 
-        retried = inside & (t >= outer[live])
-        inner[live], inner_z[live[inside]] = np.where(inside, t, inner[live]), roots.z[inside]
-        outer[live] = np.where(retried, np.inf, np.where(inside, outer[live], t))
-        outer_failed[live] = np.where(inside, outer_failed[live] & ~retried, failed)
-        outer_sure[live] = np.where(inside, outer_sure[live], ~failed | np.isnan(miss))
-        moved = live[~failed]
-        heading[moved] = np.nan_to_num((roots.z[~failed] - last_z[moved]) / (t[~failed] - last[moved])[:, None])
-        last[moved], last_miss[moved], last_z[moved] = t[~failed], miss[~failed], roots.z[~failed]
-        ends.corrected[moved] = ~np.isnan(roots.correction[~failed])
+        # The secant's own miss is about the product of the last two, so it need not be fitted to be accepted.
+        sharp = (np.abs(miss * last_miss) < TOLERANCE) & (np.abs(miss) < 0.01 * np.abs(last_miss)) & ~np.isnan(secant)
+        found = sharp | ~failed & (np.abs(miss) < TOLERANCE)
+        pinched = self.outer[live] - self.inner[live] < 1e-8 * np.maximum(np.abs(distance), 1e-6 * profiles.scale)
+        endless = inside & self._exhausted(live, level=np.abs(miss - last_miss) < 1e-4)
+        reach = np.select([sharp, found, pinched & self.outer_sure[live]], [secant, distance, self.inner[live]], np.nan)
+        self.value[live] = np.where(endless, self.bound[live], profiles.estimate + side * reach)
+        self.corrected[live[endless]] = True
+        self.distance[live] = self._next(live, secant, inside, round_)
+        return live[~(found | pinched | endless)]
 
-        secant = np.where(slope > 0, t - miss / slope, np.nan)
-        found = ~failed & (np.abs(miss) < TOLERANCE)
-        pinched = outer[live] - inner[live] < 1e-8 * np.maximum(np.abs(t), 1e-6 * scale[live])
-        far = np.maximum(scale[live], np.abs(both.estimate[live]))
-        endless = (
-            inside
-            & np.isinf(outer[live])
-            & np.where(
-                np.isinf(room[live]),
-                (level & (t > 300 * far)) | (t > 1e12 * far),
-                room[live] - t < np.where(level, 1e-4, 1e-13) * room[live],
-            )
-        )
-        reach = np.where(found, t, np.where(outer_sure[live], inner[live], np.nan))
-        ends.value[live] = np.where(
-            endless, bound[live], np.where(found | pinched, both.estimate[live] + s * reach, np.nan)
-        )
-        ends.corrected[live[endless]] = True
+    def _narrow(self, live: Ints, roots: Roots, miss: Floats, failed: Mask) -> None:
+        inside = miss < 0
+        within, beyond = live[inside], live[~inside]
+        self.excess[live] = np.fmax(self.excess[live], roots.excess)
+        self.inner[within], self.inner_z[within] = self.distance[within], roots.z[inside]
+        reopened = within[self.distance[within] >= self.outer[within]]
+        self.outer[reopened], self.outer_failed[reopened] = np.inf, False
+        self.outer[beyond], self.outer_failed[beyond] = self.distance[beyond], failed[~inside]
+        # Where the data are impossible, the point is outside for certain.
+        self.outer_sure[beyond] = (~failed | np.isnan(miss))[~inside]
 
-        growth = np.maximum(np.abs(t), scale[live]) * (1.5 if round_ < 6 else 5.0)
-        top = np.where(np.isinf(outer[live]), np.minimum(t + growth, t + 0.9 * (room[live] - t)), outer[live])
-        bottom = np.maximum(inner[live], np.where(inner[live] < 0, t - growth, -np.inf))
-        fallback = np.where(np.isinf(outer[live]), top, (bottom + top) / 2)
-        trusted = (secant > bottom) & (secant < top) & ~failed & (round_ < 8 or round_ % 2 == 0)
+    def _remember(self, moved: Ints, roots: Roots, miss: Floats) -> None:
+        travelled = self.distance[moved] - self.last[moved]
+        self.heading[moved] = np.nan_to_num((roots.z - self.last_z[moved]) / travelled[:, None])
+        self.last[moved], self.last_miss[moved], self.last_z[moved] = self.distance[moved], miss, roots.z
+        self.corrected[moved] = ~np.isnan(roots.correction)
+
+    def _exhausted(self, live: Ints, level: Mask) -> Mask:
+        """Whether the search has all but reached the bound, or infinity. A ``level`` profile need not go as far."""
+        distance, room = self.distance[live], self.room[live]
+        size = np.maximum(self.profiles.scale[live], np.abs(self.profiles.estimate[live]))
+        at_infinity = distance > np.where(level, 300, 1e12) * size
+        at_bound = room - distance < np.where(level, 1e-4, 1e-13) * room
+        return np.isinf(self.outer[live]) & np.where(np.isinf(room), at_infinity, at_bound)
+
+    def _next(self, live: Ints, secant: Floats, inside: Mask, round_: int) -> Floats:
+        distance, inner, outer = self.distance[live], self.inner[live], self.outer[live]
+        growth = np.maximum(np.abs(distance), self.profiles.scale[live]) * (1.5 if round_ < 6 else 5.0)
+        top = np.where(np.isinf(outer), distance + np.minimum(growth, 0.9 * (self.room[live] - distance)), outer)
+        bottom = np.where(inner < 0, np.maximum(inner, distance - growth), inner)
+        trusted = (secant > bottom) & (secant < top) & (round_ < 8 or round_ % 2 == 0)
         # A point that failed from afar may succeed from nearer, so it is tried again after each advance.
-        distance[live] = np.where(trusted, secant, np.where(inside & outer_failed[live], outer[live], fallback))
-        live = live[~(found | pinched | endless)]
-    return Ends(*(part.reshape(count, 2) for part in ends))  # type: ignore[arg-type]
+        retry = inside & self.outer_failed[live]
+        return np.select([trusted, retry, np.isinf(outer)], [secant, outer, top], (bottom + top) / 2)

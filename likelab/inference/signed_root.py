@@ -14,10 +14,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from likelab.inference import diagnosis
+from likelab.inference import chord, diagnosis
 from likelab.inference.batching import kernel
-from likelab.inference.constrained import Targets, constrain, constrained_summit
-from likelab.inference.objective import Objective, along
+from likelab.inference.channels import derivatives_at, forward, gram
+from likelab.inference.constrained import Targets, constrain, constrained_root, constrained_summit, one_at_a_time
+from likelab.inference.moments import node_work
+from likelab.inference.objective import Objective
 from likelab.inference.quadrature import Rule, distinct_rows, expect
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.inference.solver import Summit, magnitude
@@ -31,18 +33,41 @@ CONTINUOUS_NODES = 128
 
 @kernel
 def _covariances(
-    shared: tuple[Rule, Likelihood], peak: Array, peak_root: Array, z: Array, root: Array, y: Array, pivot: Array
+    shared: tuple[Rule, Likelihood], peak: Array, peak_root: Array, z: Array, root: Array, y: Array
 ) -> Array:
-    """``i`` beside ``S`` with ``q`` in the pivot's column. Each point's root makes its ``j`` the identity."""
+    """``i``, ``S`` and ``q`` side by side. Each point's root makes its ``j`` the identity."""
     rule, (single, y, copies) = shared[0], distinct_rows(shared[1], peak, y)
+    top, other = derivatives_at(single, peak, peak_root), derivatives_at(single, z, root)
 
-    def term(response: Array, weights: Array) -> Array:
-        top, scores = along(lambda point: single.rows(point, response), peak, peak_root)
-        rows, other = along(lambda point: single.rows(point, response), z, root)
-        other = jnp.where(pivot, (top - rows)[:, None], other)
-        return (weights[:, None] * scores).T @ jnp.where(weights[:, None] > 0, jnp.hstack([scores, other]), 0.0)
+    def term(response: Array, weights: Array) -> tuple[Array, Array, Array]:
+        (top_rows, scores), (rows, other_scores) = top.scores(response), other.scores(response)
+        weighted = weights * scores
+        other_scores, ratio = (jnp.where(weights > 0, part, 0.0) for part in (other_scores, top_rows - rows))
+        return top.products(weighted, scores), top.products(weighted, other_scores), weighted * ratio
 
-    return copies * expect(rule, single, peak, y, term)
+    own, cross, with_ratio = expect(rule, single, peak, y, term)
+    q = top.lifted(with_ratio).sum(axis=1, keepdims=True)
+    return copies * jnp.hstack([top.lifted_products(own, top), top.lifted_products(cross, other), q])
+
+
+@kernel
+def _curve_covariances(likelihood: Likelihood, peak: Array, peak_root: Array, z: Array, root: Array) -> Array:
+    """The same for a curve, where they have a closed form in the mean's Jacobians and the ratio of the two noises."""
+
+    def standardised(point: Array, basis: Array) -> tuple[Array, Array, Array, Array]:
+        mean, jacobian = forward(likelihood.mean, point, basis)
+        scale = likelihood.distribution(point).scale
+        noise_slope = basis[-1] / point[-1] if likelihood.free_noise else jnp.zeros_like(point)
+        return mean, scale, jacobian / scale, noise_slope
+
+    top_mean, _, top_jacobian, top_slope = standardised(peak, peak_root)
+    mean, scale, jacobian, slope = standardised(z, root)
+    ratio, n = peak[-1] / z[-1] if likelihood.free_noise else 1.0, likelihood.n
+    products = gram(top_jacobian, jnp.vstack([top_jacobian, jacobian, (top_mean - mean) / scale]))
+    own, cross, with_shift = products[:, : z.size], products[:, z.size : -1], products[:, -1]
+    information = own + 2 * n * jnp.outer(top_slope, top_slope)
+    scores = ratio * cross + 2 * ratio * jnp.outer(with_shift + n * ratio * top_slope, slope)
+    return jnp.column_stack([information, scores, ratio * with_shift + n * (ratio**2 - 1) * top_slope])
 
 
 class Roots(NamedTuple):
@@ -110,9 +135,42 @@ class Profiles:
         return self.peak.z + (psi - self.estimate)[:, None] * self.ridge
 
     def summit_at(self, psi: Floats, guesses: list[Floats]) -> Summit:
-        objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient)
+        """The constrained maxima, each by the cheapest means that finds it."""
+        problem, summit = self.objective.problem, Summit.empty(guesses[0])
         if self.targets.function is None:
-            guesses = [np.where(objective.held & ~self.objective.held, psi[:, None], guess) for guess in guesses]
+            guesses = [np.where(np.eye(problem.size, dtype=bool)[self.pivot], psi[:, None], guess) for guess in guesses]
+        of_noise = problem.free_noise and self.targets.function is None and self.objective.penalty is None
+        for wanted, route in (
+            (self.peak.ok & of_noise & (self.pivot == problem.size - 1), Profiles._rescaled),
+            (self.peak.ok & chord.suits(self.objective), Profiles._by_chord),
+            (True, Profiles._by_solver),
+        ):
+            members = wanted & ~summit.converged
+            if members.all():
+                summit = route(self, psi, guesses)
+            elif members.any():
+                summit.put(members, route(self.take(members), psi[members], [guess[members] for guess in guesses]))
+        return summit
+
+    def _rescaled(self, psi: Floats, guesses: list[Floats]) -> Summit:
+        """The mean of a curve is best where it was, whatever its noise is held at."""
+        summit, ratio = Summit.empty(self.peak.z), psi / self.peak.z[:, -1]
+        fall = self.objective.problem.design.n * (np.log(ratio) + np.expm1(-2 * np.log(ratio)) / 2)
+        summit.z[:, -1], summit.value[:] = psi, np.where(np.isnan(fall), -np.inf, self.peak.loglik - fall)
+        summit.root[:] = self.peak.root * ratio[:, None, None]
+        summit.root[:, :, -1], summit.converged[:], summit.decrement[:] = 0.0, True, 0.0
+        return summit
+
+    def _by_chord(self, psi: Floats, guesses: list[Floats]) -> Summit:
+        summit = chord.chord_summit(self.objective, self.targets, psi, guesses[0], self.peak.root)
+        if self.rule is not None and (done := summit.converged).any():
+            objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient).take(done)
+            basis = chord.conditional_basis(self.peak.root[done], self.gradient[done], self.pivot[done])
+            summit.root[done] = constrained_root(objective, summit.z[done], basis)
+        return summit
+
+    def _by_solver(self, psi: Floats, guesses: list[Floats]) -> Summit:
+        objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient)
         summit = constrained_summit(objective, guesses)
         rough = np.isin(self.peak.cause, (Cause.KINK, Cause.ON_EDGE)) & ~summit.converged & (summit.value > -np.inf)
         if rough.any():
@@ -132,25 +190,27 @@ class Profiles:
         if self.rule is not None:
             regular = self.peak.ok & summit.converged & ~summit.pinned.any(axis=1)
             near = regular & (np.abs(r) < TOO_NEAR) & interpolate
-            if (plain := regular & ~near).any():
+            if (plain := regular & ~near).all():
+                correction = self._correction(r, summit)
+            elif plain.any():
                 correction[plain] = self.take(plain)._correction(r[plain], summit.take(plain))
             if near.any():
                 correction[near] = self.take(near)._interpolated(r[near])
         return Roots(r, correction, summit.z, summit.converged | (summit.decrement < 0.05), -fall)
 
     def _correction(self, r: Floats, summit: Summit) -> Floats:
-        size, objective = summit.z.shape[1], self.objective
-        members = (
-            self.peak.z,
-            self.peak.root,
-            summit.z,
-            summit.root,
-            objective.data,
-            np.eye(size, dtype=bool)[self.pivot],
-        )
-        both = _covariances((self.rule, objective.problem.likelihood), *members, work=16 * objective.work)
-        orientation = np.sign(self.gradient[np.arange(len(r)), self.pivot])
-        correction = np.log(orientation * np.linalg.det(both[:, :, size:]) / np.linalg.det(both[:, :, :size]) / r) / r
+        assert self.rule is not None
+        size, objective, members = summit.z.shape[1], self.objective, np.arange(len(r))
+        likelihood, points = objective.problem.likelihood, (self.peak.z, self.peak.root, summit.z, summit.root)
+        if likelihood.least_squares:
+            found = _curve_covariances(likelihood, *points, work=one_at_a_time(len(r), objective.work))
+        else:
+            work = one_at_a_time(len(r), node_work(objective, self.rule))
+            found = _covariances((self.rule, likelihood), *points, objective.data, work=work)
+        # By Cramer's rule, |S| times the target's element of inv(S) q is |S| with q in the pivot's column.
+        found[members, :, size + self.pivot] = found[:, :, -1]
+        u = np.linalg.det(found[:, :, size:-1]) / np.linalg.det(found[:, :, :size])
+        correction = np.log(np.sign(self.gradient[members, self.pivot]) * u / r) / r
         return np.where(np.isfinite(correction), correction, np.nan)
 
     def _interpolated(self, r: Floats) -> Floats:

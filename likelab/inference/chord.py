@@ -1,0 +1,74 @@
+"""Constrained fits from gradients alone, for problems so large that each Hessian is costly.
+
+With many rows the curvature hardly changes within a confidence interval, so Newton's method can keep the one at the
+estimate: the chord method. A search whose steps do not shrink fast is left for the solver.
+"""
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from likelab.inference.batching import kernel
+from likelab.inference.constrained import Targets
+from likelab.inference.objective import Objective
+from likelab.inference.solution import lengths
+from likelab.inference.solver import Summit
+from likelab.models.arrays import Array, Floats, Ints, quietly
+from likelab.models.likelihood import Likelihood
+
+# The multiplications in one Hessian, below which the solver's fewer steps are the cheaper.
+COSTLY = 200_000
+# In standard errors. The log-likelihood is then right to the square of this.
+TOLERANCE = 1e-6
+SLOWEST_SHRINKAGE = 0.7
+
+
+def suits(objective: Objective) -> bool:
+    size = objective.problem.size
+    return objective.work * size * (1 if objective.penalty is None else size) > COSTLY
+
+
+@kernel
+def _value_and_gradient(shared: tuple[Likelihood, Partial | None], z: Array, y: Array) -> tuple[Array, Array]:
+    likelihood, penalty = shared
+    return jax.value_and_grad(
+        lambda point: likelihood.rows(point, y).sum() + (0.0 if penalty is None else penalty(likelihood, point, y))
+    )(z)
+
+
+@quietly
+def chord_summit(objective: Objective, targets: Targets, psi: Floats, start: Floats, root: Floats) -> Summit:
+    """Climb with each target at ``psi``, taking ``root`` for the curvature throughout. The result has no roots."""
+    problem, summit = objective.problem, Summit.empty(start)
+    live, last_length = np.arange(len(start)), np.full(len(start), np.inf)
+    while len(live):
+        z, basis = summit.z[live], root[live]
+        shared, y = (problem.likelihood, objective.penalty), objective.take(live).data
+        value, gradient = _value_and_gradient(shared, z, y, work=problem.design.n)
+        target, target_gradient = targets.take(live).linearised(z)
+        score, normal = (np.vecdot(basis, part[:, :, None], axis=1) for part in (gradient, target_gradient))
+        width = lengths(normal)
+        normal /= width[:, None]
+        # The Newton step, with its part across the constraint replaced by what meets the constraint.
+        step = score + normal * ((psi[live] - target) / width - np.vecdot(normal, score))[:, None]
+        length = lengths(step)
+        summit.z[live] = z = z + np.vecdot(basis, step[:, None, :])
+        summit.value[live], summit.decrement[live] = value + np.vecdot(score, step), length
+        possible = np.isfinite(value) & ((z > problem.layout.low) & (z < problem.layout.high)).all(axis=1)
+        summit.converged[live] = possible & (length < TOLERANCE)
+        going = possible & (length >= TOLERANCE) & (length < SLOWEST_SHRINKAGE * last_length)
+        live, last_length = live[going], length[going]
+    return summit
+
+
+def conditional_basis(root: Floats, gradient: Floats, pivot: Ints) -> Floats:
+    """A triangular basis that whitens the other coordinates, given the target, and moves the pivot on its own."""
+    normal = np.vecdot(root, gradient[:, :, None], axis=1)
+    normal /= lengths(normal)[:, None]
+    members, factor = np.arange(len(root)), root - np.vecdot(root, normal[:, None, :])[:, :, None] * normal[:, None, :]
+    factor[members, pivot] = normal * lengths(root[members, pivot])[:, None]
+    # An RQ factorisation, as the QR factorisation of the rows in reverse.
+    upper = np.linalg.qr(factor[:, ::-1].mT, mode="r").mT[:, ::-1, ::-1]
+    alone = np.eye(root.shape[1], dtype=bool)[pivot]
+    upper = np.where(alone[:, :, None] == alone[:, None, :], upper, 0.0)
+    return upper * np.sign(upper.diagonal(axis1=1, axis2=2))[:, None, :]
