@@ -151,6 +151,7 @@ def test_choices_and_options(read, content, wanted, options, expected):
         (BODY, {"header": 9}, "--header"),
         (BODY, {"sheet": "1"}, "--sheet"),
         (BODY, {"date_order": "d"}, "--date-order"),
+        (BODY, {"encoding": "hex"}, "--encoding"),
         (BODY, {"encoding": "z"}, "--encoding"),
     ],
 )

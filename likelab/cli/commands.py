@@ -9,7 +9,7 @@ from typer import Argument, Option
 import likelab as lk
 from likelab.cli import values
 from likelab.cli.data_options import DataOptions, Dataset, FileOptions, read_dataset
-from likelab.cli.destinations import check_folder, check_report
+from likelab.cli.destinations import check_folder, check_report, full_path
 from likelab.cli.model_files import faults_of, model_path
 from likelab.cli.model_options import CandidateOptions, ModelOptions
 from likelab.cli.wiring import Outcome, say
@@ -49,8 +49,8 @@ def fit(
     likelab fit decay.csv --x t --y signal --curve "a*exp(-k*x) + c" --start a=5,k=0.5,c=1
     """
     methods = list(dict.fromkeys(values.items(intervals)))
-    if "none" in methods and (len(methods) > 1 or level is not None):
-        raise ModelError("--intervals none goes with no other method, and with no --level.")
+    if "none" in methods and (len(methods) > 1 or level is not None or model.derive):
+        raise ModelError("--intervals none goes with no other method, no --level and no --derive.")
     if "bootstrap" not in methods and (replicates is not None or seed is not None):
         raise ModelError(
             "--replicates and --seed apply only to --intervals bootstrap. Nothing else in a fit is random."
@@ -64,7 +64,8 @@ def fit(
         result = _fitted(model, dataset, method, json)
         # Exact intervals are a formula; the others take seconds to compile.
         exact = result.problem.basis and result.problem.least_squares and result.status == "ok"
-        if not methods and (exact or level is not None):
+        # A derived quantity is shown only among the intervals, so having one asks for them.
+        if not methods and (exact or level is not None or result.model.quantities):
             methods = ["auto"]
         tables = {name: lk.intervals(result, method=name, **settings) for name in methods if name != "none"}
 
@@ -117,13 +118,13 @@ def compare(
         priors = values.by_name("--prior", prior, values.distribution) or None
         report = lk.compare(_fitted(model, dataset, method, json), routes=chosen, priors=priors, level=level, seed=seed)
         if out is not None:
-            report.save(out)
+            report.save(full_path(out))
             say(f"Saved the report as {out}.")
         return Outcome(report.to_json() if json else str(report), report.passed)
 
 
 def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, json: Json = False) -> Outcome:
-    """Rank models by information criteria and leave-one-out prediction.
+    """Rank models by AIC, AICc, BIC and leave-one-out prediction.
 
     \b
     likelab select points.csv --x x --y t --degrees 1-8
@@ -193,7 +194,7 @@ def reproduce(
     json: Json = False,
 ) -> Outcome:
     """Redraw the textbook's figures, and test each of its claims."""
-    folder = out_dir.expanduser()
+    folder = full_path(out_dir)
     folder.mkdir(parents=True, exist_ok=True)
     check_folder(folder, out_dir)
 

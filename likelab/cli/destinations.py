@@ -12,8 +12,13 @@ from likelab.models.errors import DataError
 _REPORT_SUFFIXES = (".html", ".htm", ".json", "")
 
 
+def full_path(path: str | Path) -> Path:
+    """With ~ expanded, which the shell leaves alone in --out=~/report.html."""
+    return Path(os.path.expanduser(path)).absolute()
+
+
 def check_report(out: Path, inputs: Iterable[str | Path]) -> None:
-    target = Path(os.path.realpath(out.expanduser()))
+    target = Path(os.path.realpath(full_path(out)))
     if os.path.lexists(target):
         if not target.is_file():
             raise DataError(f"--out {str(out)!r} is not a plain file. Give a name such as report.html.")

@@ -54,8 +54,9 @@ def read_grid(
     if sheet is not None:
         raise DataError("--sheet applies to workbooks, and this file is text. Leave it out.")
     try:
+        "".encode(encoding)  # Unlike codecs.lookup, this refuses codecs that are not for text, such as hex.
         text, _ = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "replace")
-    except LookupError:
+    except (LookupError, UnicodeError):
         raise DataError(f"--encoding {encoding!r} is not a known encoding. Try utf-8, cp1252 or utf-16.") from None
     return _text_grid(text, sep, decimal, wanted)
 

@@ -1,6 +1,7 @@
 """Load the user's own models from a Python file, and report that file's faults by line."""
 
 import contextlib
+import os
 import runpy
 import sys
 import traceback
@@ -20,7 +21,7 @@ def model_path(reference: str) -> Path:
     file, _, name = reference.rpartition(":")
     if not (file and name.isidentifier()):
         raise ModelError(f"--model takes a file and a name in it, as in models.py:decay, not {reference!r}.")
-    return Path(file).expanduser()
+    return Path(os.path.expanduser(file))
 
 
 def load_models(reference: str) -> dict[str, "Model"]:

@@ -10,6 +10,8 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from likelab.cli.cache import use_cache
+
 INTERRUPTED = 128 + signal.SIGINT
 # Imports and tracing make millions of objects that live to the end, and looking them over is wasted time.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
@@ -23,6 +25,7 @@ def own_process() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         _exit_on_interrupt()
+    use_cache()
     yield
     gc.freeze()
 
