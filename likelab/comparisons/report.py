@@ -1,8 +1,10 @@
 """A comparison as people and programs read it: in the terminal, as one HTML page, and as a record for JSON."""
 
 import base64
+import contextlib
 import io
 import platform
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,7 @@ import pandas as pd
 from likelab import __version__
 from likelab.comparisons.outputs import render
 from likelab.inference.display import Summary, fit_title, number
+from likelab.models.errors import ModelError
 
 if TYPE_CHECKING:
     from likelab.comparisons.comparison import Comparison
@@ -31,6 +34,7 @@ LINES = (
     ("simulation", "simulation", "simulation", ""),
     ("posterior", "posterior", "posterior", "posterior"),
 )
+COLUMNS = ["estimate", "stderr", "lower", "upper", "coverage"]
 LEGEND = "The simulation's estimate is the mean of its refits, and the posterior's is its median."
 
 
@@ -40,18 +44,18 @@ def side_by_side(comparison: "Comparison") -> pd.DataFrame:
     coverage, errors, rows = comparison.coverage, comparison.fit.fitted.errors()[0], {}
     for name, error in zip(comparison.fit.problem.names, errors, strict=True):
         for label, estimate, stderr, method in LINES:
-            cells = {}
+            cells = dict.fromkeys(COLUMNS, "")
             if estimate in estimates:
                 cells["estimate"] = number(estimates.at[name, estimate], error)
             if stderr in stderrs:
                 cells["stderr"] = number(stderrs.at[name, stderr], digits=4)
             if (method, "lower") in intervals:
                 cells |= {end: number(intervals.at[name, (method, end)], error, 4) for end in ("lower", "upper")}
-            if set(cells.values()) - {"NaN"}:
+            if set(cells.values()) - {"", "NaN"}:
                 covered = coverage.at[name, method] if method in coverage else np.nan
                 rows[name, label] = cells | {"coverage": "" if np.isnan(covered) else f"{covered:.1%}"}
     index = pd.MultiIndex.from_tuples(list(rows), names=[None, None])
-    return pd.DataFrame(list(rows.values()), index, ["estimate", "stderr", "lower", "upper", "coverage"]).fillna("")
+    return pd.DataFrame(list(rows.values()), index, COLUMNS)
 
 
 def to_quote(comparison: "Comparison") -> pd.DataFrame:
@@ -151,4 +155,25 @@ def page(comparison: "Comparison") -> str:
 
 
 def _pictures(comparison: "Comparison") -> dict[str, str]:
-    return {}
+    """PNG files in base 64, by the name of their plot."""
+    from matplotlib.figure import Figure
+
+    from likelab.comparisons import plot
+
+    fit, pictures = comparison.fit, {}
+    drawings: dict[str, Callable[[Any], Any]] = {
+        "fit": lambda figure: plot.fit(fit, level=comparison.level, ax=figure.add_subplot()),
+        "residuals": lambda figure: plot.residuals(fit, seed=comparison.seed, figure=figure),
+    }
+    if comparison.intervals.size:
+        drawings["intervals"] = lambda figure: plot.intervals(comparison, figure=figure)
+    if any(finding.kind in ("skew", "open end") for finding in comparison.findings):
+        drawings["profile"] = lambda figure: plot.profile(fit, level=comparison.level, figure=figure)
+    for name, draw in drawings.items():
+        figure, png = Figure(figsize=(7.5, 4.2) if name == "fit" else None, layout="constrained"), io.BytesIO()
+        # A fit that failed may have nothing to draw, and the verdict has said why.
+        with contextlib.suppress(*[ModelError] * (fit.status != "ok")):
+            draw(figure)
+            figure.savefig(png, format="png", dpi=130)
+            pictures[name] = base64.b64encode(png.getvalue()).decode()
+    return pictures

@@ -10,7 +10,7 @@ from likelab.inference.estimation import route_for
 from likelab.inference.interval_routes import default_rule
 from likelab.inference.moments import regularity
 from likelab.inference.objective import Objective
-from likelab.inference.replicates import Source
+from likelab.inference.replicates import Source, refits
 from likelab.models.arrays import Floats
 from likelab.models.problem import Problem
 
@@ -23,7 +23,7 @@ def refit_cost(problem: Problem) -> float:
     """Roughly the nanoseconds that simulating and fitting one data set takes on one core."""
     n, size = problem.design.n, problem.size
     if problem.basis and problem.least_squares:
-        return n * (15.0 + size)
+        return n * (30.0 + 2 * size)
     return n * (300.0 + 10 * size**2) + 3000.0 * size
 
 
@@ -73,7 +73,7 @@ def simulation(case: Case, evidence: Evidence) -> None:
         )
         evidence.findings.append(Finding(sentence, "scaled"))
     if case.linear and route != "firth":
-        evidence.checks += [_exact_moments(case, run), _exact_coverage(case, run)]
+        evidence.checks += [_exact_moments(case, source, count), _exact_coverage(case, run)]
     elif regularity(case.subject).rule is not None:
         evidence.checks.append(_score_moments(case, source, count))
 
@@ -83,16 +83,18 @@ def _chi_square_score(squares: Floats, dof: float) -> Floats:
     return (np.cbrt(squares / dof) - 1 + 2 / (9 * dof)) / np.sqrt(2 / (9 * dof))
 
 
-def _exact_moments(case: Case, run: Run) -> Check:
-    """The weights are normal about the truth with the analytic covariance, and RSS is chi-square."""
-    problem, fitted, count = case.problem, case.subject, run.tally.count
-    weights = problem.size - problem.has_noise
-    truth, errors = fitted.values[0, :weights, None], fitted.errors(fitted.solution.root)[0, :weights, None]
-    standard = (run.kept.estimates[:weights] - truth) / errors
+def _exact_moments(case: Case, source: Source, count: int) -> Check:
+    """The weights are normal about the truth with the analytic covariance, and RSS is chi-square.
+
+    They are whitened first: strongly correlated weights can each look right while a combination is far off.
+    """
+    problem, weights = case.problem, case.problem.size - case.problem.has_noise
+    z = np.concatenate(list(refits(source, "analytic", count, lambda refitted: refitted.solution.z)))
+    standard = np.linalg.solve(case.subject.solution.root[0], (z - source.z).T)[:weights]
     scores = [*standard.sum(axis=1) / np.sqrt(count), *_chi_square_score((standard**2).sum(axis=1), count)]
-    labels = [f"the {moment} of '{name}'" for moment in ("mean", "variance") for name in problem.names[:weights]]
+    labels = [f"the {moment} of whitened weight {k}" for moment in ("mean", "variance") for k in range(weights)]
     if problem.has_noise:
-        squares = problem.design.n * np.sum((run.kept.estimates[weights] / fitted.values[0, weights]) ** 2)
+        squares = problem.design.n * np.sum((z[:, -1] / source.z[-1]) ** 2)
         scores.append(_chi_square_score(squares, count * problem.dof))
         labels.append("the mean of the ML variance")
     return monte_carlo_check("simulated = exact moments", np.array(scores), labels)

@@ -78,7 +78,9 @@ def fit_summary(fit: "Fit") -> Summary:
         lines.append(f"chi2: {number(fit.chi2)} on {fit.dof:,} degrees of freedom, p = {number(fit.pvalue, digits=3)}")
     criteria = "" if fit.method == "firth" else f", AIC {number(fit.aic)}, BIC {number(fit.bic)}"
     lines += [f"log-likelihood: {number(fit.loglik)}{criteria}", *fit.problem.design.date_notes]
-    lines.append(f"status: {fit.status}" + ("" if fit.status == "ok" else f". {fit.message}"))
+    lines.append(
+        f"status: {fit.status}" + (f". {fit.message}" if fit.status != "ok" or fit.fitted.solution.blame.any() else "")
+    )
     return Summary(f"{fit_title(fit)}, by the {fit.method} route", [table, *lines])
 
 

@@ -144,10 +144,8 @@ def _place_and_size(fitted: Fitted) -> tuple[Floats, Floats]:
     if not (scale > 0).all():
         found = interval_routes.table(fitted, 0.68, "profile", 0, 0)
         width = (found.upper - found.lower)[: len(theta)]
-        guess = np.where(
-            np.isfinite(width + theta) & (width > 0),
-            width,
-            magnitude(layout.start, np.where(np.isfinite(theta), theta, 0)) / 2,
-        )
+        # An undetermined estimate can be rounding noise about 0, so the start's size is the least that is taken.
+        size = np.maximum(magnitude(layout.start), np.abs(np.nan_to_num(theta, posinf=0.0, neginf=0.0)))
+        guess = np.where(np.isfinite(width + theta) & (width > 0), width, size / 2)
         scale = np.where(scale > 0, scale, guess)
     return np.where(np.isfinite(theta), theta, layout.start), scale

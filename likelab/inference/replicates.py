@@ -13,6 +13,7 @@ import numpy as np
 from likelab.inference.batching import in_parallel, kernel, platform
 from likelab.inference.estimation import estimate
 from likelab.inference.fitted import Fitted
+from likelab.inference.objective import means
 from likelab.inference.progress import progress
 from likelab.models.arrays import Array, Floats
 from likelab.models.errors import DataError, ModelError
@@ -25,11 +26,6 @@ STREAM = 512
 # The values of y in one task, and the most data sets in it.
 TASK = {"cpu": (2**19, 2560), "accelerator": (2**26, 262_144)}
 IN_FLIGHT = 128
-
-
-@kernel
-def means(likelihood: Likelihood, z: Array) -> Array:
-    return likelihood.mean(z)
 
 
 @kernel

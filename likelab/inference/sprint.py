@@ -205,7 +205,7 @@ def sprint(objective: Objective, start: Floats) -> Summit:
         np.zeros(count, int),
         np.zeros(count, bool),
     )
-    width = width_for(CHUNK[platform()], objective.work)
+    width = 1 if count == 1 else width_for(CHUNK[platform()], objective.work)
     summit, members, unit = Summit.empty(start), np.arange(count), magnitude(z)
     while len(members):
         # The slowest of each chunk are stopped and regrouped, so that they do not hold up the rest.

@@ -1,0 +1,129 @@
+"""The posterior against posteriordb, conjugate answers and quadrature, and as ArviZ reads it."""
+
+import json
+
+import arviz
+import arviz_stats
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import stats
+from shared_data import shared
+
+import likelab as lk
+
+FLAT = dist.ImproperUniform(dist.constraints.positive, (), ())
+POSTERIORDB = {
+    "earnings-earn_height": {"sigma": FLAT},
+    "kidiq-kidscore_momiq": {"sigma": dist.HalfCauchy(2.5)},
+    "kilpisjarvi_mod-kilpisjarvi": {
+        "w0": dist.Normal(9.31290322580645, 100),
+        "w1": dist.Normal(0, 1 / 30),
+        "sigma": FLAT,
+    },
+    "mesquite-logmesquite_logvolume": {"sigma": FLAT},
+    "sblri-blr": {f"w{k}": dist.Normal(0, 10) for k in range(1, 6)} | {"sigma": dist.HalfNormal(10)},
+}
+
+
+def draws_of(tree, name):
+    return tree["posterior"][name].to_numpy().ravel()
+
+
+def assert_moments(tree, name, mean, sd):
+    assert draws_of(tree, name).mean() == pytest.approx(mean, abs=0.1 * sd)
+    assert draws_of(tree, name).std() == pytest.approx(sd, rel=0.08)
+
+
+@pytest.fixture(scope="module")
+def line():
+    return lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+
+
+@pytest.mark.parametrize("name", POSTERIORDB)
+def test_posteriordb(name):
+    known, data = (
+        json.loads(shared(f"posteriordb/{name}.json").read_text()),
+        pd.read_csv(shared(f"posteriordb/{name}.csv")),
+    )
+    x = np.column_stack([data.eval(term) for term in known["terms"].values() if term != "1"])
+    fit = lk.fit(lk.Linear(intercept="1" in known["terms"].values()), x=x, y=data.eval(known["response"]))
+    tree = lk.posterior(fit, priors=POSTERIORDB[name])
+    for ours, theirs in zip(fit.estimate.index, known["reference"].values(), strict=True):
+        assert_moments(tree, ours, theirs["mean"], theirs["sd"])
+
+
+def test_a_raw_degree_8_polynomial_samples_well():
+    fit = lk.fit(lk.Polynomial(8), data=lk.datasets.olympics(), x="year", y="seconds")
+    tree = lk.posterior(fit)
+    assert arviz_stats.rhat(tree).to_dataset().to_dataarray().max() < 1.01
+    assert arviz_stats.ess(tree).to_dataset().to_dataarray().min() >= 2000
+    assert not tree["sample_stats"]["diverging"].any()
+    assert_moments(tree, "w8", fit.estimate["w8"], fit.stderr["w8"] * stats.t(fit.dof).std())
+
+
+def test_the_tree_has_what_arviz_expects(line):
+    tree = lk.posterior(line)
+    assert set(tree["posterior"].data_vars) == {"w0", "w1", "sigma", "sigma2"}
+    assert json.loads(tree.attrs["priors"]) == {"w0": "flat", "w1": "flat", "sigma": "1 / sigma"}
+    w0, w1, sigma = (draws_of(tree, name)[7] for name in ("w0", "w1", "sigma"))
+    expected = stats.norm.logpdf(line.y, w0 + w1 * line.x, sigma)
+    np.testing.assert_allclose(tree["log_likelihood"]["y"][0, 7], expected, atol=1e-10)
+    readable = arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+    assert float(arviz.summary(readable).loc["w0", "mean"]) == pytest.approx(line.estimate["w0"], abs=0.6)
+
+
+def test_a_seed_repeats(line):
+    first, again, other = (draws_of(lk.posterior(line, seed=seed), "w1") for seed in (1, 1, 2))
+    assert (first == again).all() and (first != other).all()
+
+
+def test_a_prior_far_from_the_data_gives_the_conjugate_answer():
+    y = np.random.default_rng(0).normal(10, 2, 16)
+    tree = lk.posterior(lk.fit(lk.Gaussian(), y=y, yerr=2.0), priors={"mu": dist.Normal(0, 0.1)})
+    precision = 16 / 4 + 100
+    assert_moments(tree, "mu", y.sum() / 4 / precision, precision**-0.5)
+
+
+def test_a_numpyro_program_is_sampled_under_its_own_priors():
+    def program(x, y=None):
+        rate = numpyro.sample("rate", dist.Gamma(3.0, 2.0))
+        numpyro.sample("count", dist.Poisson(rate * x), obs=y)
+
+    x, y = np.array([1.0, 2, 1, 3, 2]), np.array([0, 1, 0, 2, 1])
+    tree = lk.posterior(lk.fit(lk.Model.from_numpyro(program), x=x, y=y))
+    exact = stats.gamma(3 + y.sum(), scale=1 / (2 + x.sum()))
+    assert_moments(tree, "rate", exact.mean(), exact.std())
+
+
+def test_a_curve_gets_proper_default_priors_and_matches_quadrature():
+    data = lk.datasets.puromycin()
+    fit = lk.fit(lk.Curve(lambda x, v, k: v * x / (k + x), start={"v": 200, "k": 0.1}), data=data, x="conc", y="rate")
+    tree = lk.posterior(fit)
+    assert all("Normal(" in text for text in json.loads(tree.attrs["priors"]).values())
+    v, k, sigma = np.meshgrid(
+        np.linspace(160, 280, 90), np.linspace(0.02, 0.16, 90), np.linspace(4, 45, 90), sparse=True
+    )
+    density = sum(stats.norm.logpdf(y, v * x / (k + x), sigma) for x, y in zip(data["conc"], data["rate"], strict=True))
+    density += stats.lognorm.logpdf(sigma, 3, scale=fit.estimate["sigma"])
+    for name, grid in (("v", v), ("k", k)):
+        density += stats.norm.logpdf(grid, fit.estimate[name], 20 * fit.stderr[name])
+    weights = np.exp(density - density.max()) / np.exp(density - density.max()).sum()
+    for name, grid in (("v", v), ("k", k), ("sigma", sigma)):
+        mean = (weights * grid).sum()
+        assert_moments(tree, name, mean, np.sqrt((weights * (grid - mean) ** 2).sum()))
+
+
+@pytest.mark.parametrize(
+    ("priors", "cause"),
+    [
+        ({"slope": dist.Normal()}, "priors names 'slope'"),
+        ({"w1": 3.0}, "continuous NumPyro distribution"),
+        ({"sigma": dist.Uniform(-2, -1)}, "no mass within"),
+    ],
+)
+def test_bad_priors_are_refused(line, priors, cause):
+    with pytest.raises(lk.ModelError, match=cause):
+        lk.posterior(line, priors=priors)
