@@ -8,10 +8,10 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.legend import Legend
-from matplotlib.ticker import MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import AutoLocator, MaxNLocator
 
 from likelab.comparisons.plot.palette import GREY, VERMILION
 from likelab.models.errors import ModelError
@@ -20,6 +20,26 @@ from likelab.models.errors import ModelError
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 PAGE_WIDTH = 7.5
 INCHES_A_LETTER = 0.09
+ROUND_STEPS = (1, 2, 5, 10)
+
+
+class RoomyLocator(MaxNLocator):
+    """As many round ticks on an x axis as have room for their labels. Matplotlib's own assume three digits."""
+
+    def __init__(self, integer: bool = False) -> None:
+        super().__init__(steps=ROUND_STEPS, integer=integer)
+
+    def __call__(self) -> Any:
+        axis: Any = self.axis
+        low, high = sorted(axis.get_view_interval())
+        letter = 0.64 * axis.get_major_ticks(1)[0].label1.get_size() * axis.figure.dpi / 72
+        for bins in range(8, 0, -1):
+            self.set_params(nbins=bins)
+            ticks = super().__call__()
+            longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
+            if len(ticks) < 2 or (ticks[1] - ticks[0]) / (high - low) * axis.axes.bbox.width >= (longest + 2) * letter:
+                break
+        return ticks
 
 
 def percent(level: float) -> str:
@@ -34,6 +54,8 @@ def _new_figure(size: tuple[float, float]) -> Figure:
 
 def _tidied(ax: Axes) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
+    if type(ax.xaxis.get_major_locator()) is AutoLocator:
+        ax.xaxis.set_major_locator(RoomyLocator())
     return ax
 
 
@@ -88,9 +110,8 @@ def sheet_for(
         panel.set_title(title, fontsize="medium", **AS_TYPED)
         if sheet.figure is not None:
             panel.tick_params(labelsize="small")
-            panel.ticklabel_format(scilimits=(-4, 5))
+            panel.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
             for axis in (panel.xaxis, panel.yaxis):
-                axis.set_major_locator(MaxNLocator(5 if axis is panel.yaxis else 4, steps=[1, 2, 5, 10], min_n_ticks=3))
                 axis.get_offset_text().set_fontsize("small")
     return sheet
 
@@ -130,8 +151,8 @@ def name_rows(ax: Axes, names: Iterable[object]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def whole_ticks(axis: Axis) -> None:
-    axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+def whole_ticks(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(RoomyLocator(integer=True))
 
 
 def say(ax: Axes, text: str) -> None:
@@ -181,6 +202,10 @@ def _fitted_legend(make: Callable[..., Legend], entries: dict[str, Any], width: 
         )
         for text, name in zip(legend.get_texts(), entries, strict=True):
             text.set(text=name, **AS_TYPED)
+        for handle in legend.legend_handles:
+            # The points of a crowd are too faint to see one at a time.
+            if isinstance(handle, Line2D) and handle.get_linestyle() == "None":
+                handle.set(markersize=max(handle.get_markersize(), 4), alpha=1)
         if columns == 1 or legend.get_window_extent().width <= width:
             return legend
         legend.remove()

@@ -55,6 +55,6 @@ def _difference_axis(ax: Axes, largest: float) -> None:
     decades = int(np.log10(largest))
     ax.set_xscale("symlog", linthresh=CLOSE, linscale=max(1.0, decades / 2))
     ticks = [0, 2, 5, *(10.0 ** np.arange(1, decades + 2, -(-decades // 4)))]
-    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.set_xticks(ticks, [f"{tick:g}".replace("e+0", "e").replace("e+", "e") for tick in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlim(-0.7, 1.5 * largest)

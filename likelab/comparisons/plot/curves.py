@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.ndimage import median_filter
 
 from likelab.comparisons.plot.canvas import finish, label, one_panel, percent, whole_ticks
 from likelab.comparisons.plot.laws import is_discrete, observed_survival, probabilities
 from likelab.comparisons.plot.marks import CROWD, MOST_BINS, along_predictor, bin_edges, draw_histogram, draw_rows
 from likelab.comparisons.plot.palette import BLUE, INK, PALE, SKY
 from likelab.comparisons.plot.subjects import fit_of, joined, status_note
+from likelab.inference.mean_curve import MeanCurve
 from likelab.inference.prediction import predict
 from likelab.inference.results import Fit
-from likelab.models.arrays import Floats
+from likelab.models.arrays import Floats, quietly
 from likelab.models.data import Design
 from likelab.models.errors import ModelError
 from likelab.models.limits import confidence
@@ -67,10 +69,27 @@ def _predictions(fit: Fit, x: Any, level: float, covariance: str | None) -> pd.D
     if np.isnan(fit.residuals).all():
         return None
     try:
-        return table_at(np.linspace(column.min(), column.max(), CURVE_POINTS))
+        table = table_at(_grid_over(column, CURVE_POINTS))
     except ModelError:
         # One row's mean depends on the others, so the curve exists only at the fitted rows.
         return table_at(None)
+    if not fit.model.returns_mean and "obs_lower" in table:
+        # These ends are simulated at each point afresh, and would look ragged.
+        table[["obs_lower", "obs_upper"]] = median_filter(table[["obs_lower", "obs_upper"]], (9, 1), mode="nearest")
+    return table if fit.n < CURVE_POINTS or fit.problem.basis else _refined(fit, table, _grid_over(column, CROWD))
+
+
+def _grid_over(column: Floats, count: int) -> Floats:
+    """Even steps, and more where the data crowd, as doses and concentrations do near 0."""
+    even = np.linspace(column.min(), column.max(), count - count // 4)
+    return np.union1d(even, np.quantile(column, np.linspace(0, 1, count // 4)))
+
+
+@quietly
+def _refined(fit: Fit, table: pd.DataFrame, grid: Floats) -> pd.DataFrame:
+    """Many rows can show a narrow peak. The mean is cheap to take finely, and the bands keep their distance from it."""
+    mean = MeanCurve(fit.fitted).at(fit.problem.design.new_predictors(grid))[0]
+    return pd.DataFrame({end: mean + np.interp(grid, table.index, table[end] - table["mean"]) for end in table}, grid)
 
 
 def _draw_curve(ax: Axes, fit: Fit, table: pd.DataFrame | None, level: float) -> str:
@@ -138,7 +157,7 @@ def _draw_weighted_mean(ax: Axes, fit: Fit, level: float, covariance: str | None
         rows, table = np.array([-0.5, fit.n - 0.5]), table.iloc[[0, 0]]
     _draw_bands(ax, rows, table, level, with_new=False)
     label(ax, "row", design.y_name)
-    whole_ticks(ax.xaxis)
+    whole_ticks(ax)
     return ""
 
 
@@ -146,7 +165,7 @@ def _draw_distribution(ax: Axes, fit: Fit) -> str:
     y, design, discrete = fit.y, fit.problem.design, is_discrete(fit)
     means = y - fit.residuals
     edges = _whole_edges(y) if discrete else bin_edges(y)
-    margin = 0.0 if discrete else 0.1 * np.ptp(edges)
+    margin = 0.0 if discrete or design.censored is not None else 0.1 * np.ptp(edges)
     grid = np.linspace(edges[0] - margin, edges[-1] + margin, CURVE_POINTS)
     grid = np.unique(np.clip(np.rint(grid), y.min(), None)) if discrete else grid
     try:
@@ -170,7 +189,7 @@ def _draw_distribution(ax: Axes, fit: Fit) -> str:
     ax.set_ylim(0, min(ax.get_ylim()[1], 3 * bars.get_data().values.max()))
     label(ax, design.y_name, "probability" if discrete else "density")
     if discrete:
-        whole_ticks(ax.xaxis)
+        whole_ticks(ax)
     return ""
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import FigureBase
 
 from likelab.comparisons.plot.canvas import label, say, sheet_for
 from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
-from likelab.comparisons.plot.palette import COLOURS, series_look
+from likelab.comparisons.plot.palette import COLOURS, SERIES, series_look
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
 from likelab.inference.results import Fit
 from likelab.inference.solution import lengths
@@ -73,15 +73,22 @@ def posterior(
 
         tree = sampling.posterior(fit_of(fit), priors=priors, seed=seed)
     draws = draws_of(tree)
+    if kind == "rank" and tree.posterior.sizes["chain"] < 2:
+        raise ModelError("A rank plot compares chains, and this posterior has one. Sample with chains=4.")
     rows, note = chosen(names, list(draws))
     sheet = sheet_for(rows, ax, figure, alone=isinstance(names, str) and len(rows) == 1, height=1.9)
-    for panel, name in zip(sheet.axes, rows, strict=True):
-        if not np.isfinite(draws[name]).any():
-            say(panel, "no finite draws")
-        elif kind == "marginal":
-            _draw_marginal(panel, name, draws[name].ravel(), fit)
-        else:
-            _draw_chains(panel, kind, draws[name], tree)
+    panels = dict(zip(rows, sheet.axes, strict=True))
+    for name in rows:
+        if kind == "marginal" and np.isfinite(draws[name]).any():
+            _draw_marginal(panels[name], name, draws[name].ravel(), fit)
+        elif not np.isfinite(draws[name]).all() or np.ptp(draws[name]) == 0:
+            say(panels.pop(name), "the draws are constant or not finite")
+    if kind != "marginal" and panels:
+        with warnings.catch_warnings():
+            # ArviZ's own use of Matplotlib and xarray is nothing that a user can act on.
+            for category in (DeprecationWarning, FutureWarning):
+                warnings.simplefilter("ignore", category)
+            _draw_chains(list(panels.values()), [draws[name] for name in panels], kind, tree)
     return sheet.finish(joined(status_note(fit), note))
 
 
@@ -98,25 +105,29 @@ def _draw_marginal(ax: Axes, name: str, draws: Floats, fit: Fit | None) -> None:
     ax.spines["left"].set_visible(False)
 
 
-def _draw_chains(ax: Axes, kind: str, draws: Floats, tree: Any) -> None:
-    """ArviZ draws on our Axes, and never sees the row's name, which it would read as mathematics."""
+def _draw_chains(axes: list[Axes], draws: list[Floats], kind: str, tree: Any) -> None:
+    """ArviZ draws on our Axes, and never sees the rows' names, which it would read as mathematics."""
+    import arviz_plots
+    import arviz_stats
     import xarray as xr
 
-    with warnings.catch_warnings():
-        # Some releases use a deprecated part of Matplotlib as they load.
-        warnings.simplefilter("ignore")
-        import arviz_plots
-
-    chains, length = draws.shape
-    values = xr.Dataset({"value": (("chain", "draw"), draws)}, {"chain": range(chains), "draw": range(length)})
+    (chains, length), dims, keys = draws[0].shape, ("chain", "draw"), [f"row{k}" for k in range(len(axes))]
+    coords = {"chain": range(chains), "draw": range(length)}
+    values = xr.Dataset({key: (dims, each) for key, each in zip(keys, draws, strict=True)}, coords)
+    if kind == "rank":
+        # The test of the ranks takes the draws to be independent, and would otherwise blame healthy chains.
+        values = arviz_stats.thin(values, sample_dims=["draw"])
     groups = {"posterior": values}
-    if "diverging" in getattr(tree, "sample_stats", ()):
-        groups["sample_stats"] = values.assign(diverging=(("chain", "draw"), tree.sample_stats["diverging"].values))
-    targets = xr.Dataset({"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)})
+    if kind == "trace" and "diverging" in getattr(tree, "sample_stats", ()):
+        groups["sample_stats"] = xr.Dataset({"diverging": (dims, tree.sample_stats["diverging"].to_numpy())}, coords)
+    targets = {
+        "/": xr.Dataset({"figure": np.array(axes[0].figure, dtype=object)}),
+        "plot": xr.Dataset({key: np.array(ax, dtype=object) for key, ax in zip(keys, axes, strict=True)}),
+    }
     looks = [series_look(chain, f"chain {chain}") for chain in range(chains)]
     collection = arviz_plots.PlotCollection(
         values,
-        xr.DataTree(targets),
+        xr.DataTree.from_dict(targets),
         aes={"color": ["chain"], "overlay": ["chain"]},
         backend="matplotlib",
         color=[look.colour for look in looks],
@@ -125,6 +136,7 @@ def _draw_chains(ax: Axes, kind: str, draws: Floats, tree: Any) -> None:
     visuals |= {"trace": {"width": 0.5, "alpha": 0.8}, "ticklabels": False} if kind == "trace" else {}
     draw = arviz_plots.plot_trace if kind == "trace" else arviz_plots.plot_rank
     draw(xr.DataTree.from_dict(groups), plot_collection=collection, backend="matplotlib", visuals=visuals)
-    for look in looks if chains <= 8 else ():
-        ax.plot([], [], color=look.colour, label=look.label)
-    label(ax, x="draw" if kind == "trace" else "fractional rank")
+    for look in looks if chains <= len(SERIES) else ():
+        axes[0].plot([], [], color=look.colour, label=look.label)
+    for ax in axes:
+        label(ax, x="draw" if kind == "trace" else "fractional rank")

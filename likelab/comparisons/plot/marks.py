@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from likelab.comparisons.plot.canvas import label
-from likelab.comparisons.plot.palette import INK, ORANGE
+from likelab.comparisons.plot.palette import GREY, INK, ORANGE
 from likelab.models.arrays import Floats
 from likelab.models.data import Design
 
@@ -38,7 +38,7 @@ def draw_rows(
         ax.vlines(x[seen], (y - yerr)[seen], (y + yerr)[seen], color=INK, linewidth=0.8, alpha=style["alpha"])
     elif yerr is not None:
         name = f"{name} (too many for error bars)"
-    ax.plot(x[seen], y[seen], marker="o", color=INK, label=name, zorder=2, **style)
+    ax.plot(x[seen], y[seen], marker="o", color=INK if len(y) <= CROWD else GREY, label=name, zorder=2, **style)
     for side, (marker, meaning) in CENSORED.items():
         if (rows := sides == side).any():
             larger = style | {"markersize": 1.5 * style["markersize"]}

@@ -65,7 +65,7 @@ def residuals(
         elif shown == "order":
             _draw_trend(panel, misfit.rows, misfit, censored)
             label(panel, x="row")
-            whole_ticks(panel.xaxis)
+            whole_ticks(panel)
         elif len(design.columns) == 1:
             (column,) = design.columns.values()
             _draw_trend(panel, along_predictor(panel, design, column[misfit.rows]), misfit, censored)

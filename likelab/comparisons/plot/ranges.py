@@ -51,7 +51,7 @@ def intervals(
         height = 0.6 + len(rows) * (0.08 + 0.07 * len(ranges.ends))
         sheet = sheet_for([""], ax, figure, height=height)
         _draw_together(sheet.axes[0], ranges, rows)
-        label(sheet.axes[0], x=f"{what} less the estimate, in typical half-widths")
+        label(sheet.axes[0], x=f"{what} about the value at the left, in units of its ±")
     else:
         height = 0.75 + 0.2 * len(ranges.ends)
         sheet = sheet_for(rows, ax, figure, alone=isinstance(names, str) and len(rows) == 1, height=height)
@@ -78,7 +78,8 @@ def _ranges_of(source: Any, level: float | None, methods: Names) -> Ranges:
     else:
         values = pd.Series(fit.fitted.values[0], fit.problem.names) if fit else pd.Series(dtype=float)
         estimate = values.reindex(table.index)
-        ends = {method: table[method].dropna(how="all") for method in table.columns.unique(0)}
+        # Only a Wald interval is tried for every row. Another method's NaN is a row that it was not used for.
+        ends = {m: table[m] if m == "wald" else table[m].dropna(how="all") for m in table.columns.unique(0)}
     shown = chosen(methods, list(ends))[0]
     return Ranges(estimate, {method: ends[method] for method in shown}, fit, getattr(source, "level", None))
 
@@ -123,7 +124,8 @@ def _draw_bar(ax: Axes, height: float, ends: Floats, centre: float, limits: tupl
     places = np.clip(np.where(np.isnan(ends), centre, ends), limits[0] + inset, limits[1] - inset)
     if np.isnan(ends).all():
         ax.plot([], [], linewidth=1.8, **look.style)
-        ax.text(np.mean(limits), height, "no interval", color=look.colour, ha="center", va="center", fontsize="x-small")
+        text = ax.text(np.mean(limits), height, "no interval", color=look.colour, ha="center", va="center")
+        text.set(fontsize="x-small", bbox={"color": ax.get_facecolor(), "pad": 0})
         return
     ax.plot(places, [height, height], linewidth=1.8, markevery=list(np.isfinite(ends)), **look.style)
     for end, place, arrow in zip(ends, np.nan_to_num(places, nan=np.mean(limits)), "<>", strict=True):
@@ -149,10 +151,11 @@ def _draw_together(ax: Axes, ranges: Ranges, rows: list[str]) -> None:
     methods, bars, texts = list(ranges.ends), [], []
     for row, name in enumerate(rows):
         ends, estimate = _ends_of(ranges, name), ranges.estimate[name]
-        finite = np.array([end for pair in ends.values() for end in pair if np.isfinite(end)] or [0.0])
-        centre = estimate if np.isfinite(estimate) else np.median(finite)
-        unit = np.median(np.abs(finite - centre)) or 1.0
-        texts.append(f"{name} = {number(estimate, unit * 100, digits=3)}" if not np.isnan(estimate) else name)
+        finite = np.array([end for pair in ends.values() for end in pair if np.isfinite(end)])
+        centre = estimate if np.isfinite(estimate) else finite.sum() / max(len(finite), 1)
+        typical = np.median(np.abs(finite - centre)) if len(finite) else 0.0
+        unit = float(f"{typical:.2g}") or 1.0
+        texts.append(f"{name}: {number(centre, unit * 100, digits=3)} ± {unit:g}" if len(finite) else name)
         for method, pair in ends.items():
             offset = 0.75 * ((methods.index(method) + 0.5) / len(methods) - 0.5)
             bars.append((row + offset, (pair - centre) / unit, method))

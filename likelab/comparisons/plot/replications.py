@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator
 
 from likelab.comparisons.plot.canvas import keyed, label, name_rows, percent, say, sheet_for
 from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
@@ -111,6 +111,11 @@ def _draw_estimates(ax: Axes, study: Study, name: str, table: pd.DataFrame) -> N
     ax.spines["left"].set_visible(False)
 
 
+def _share(value: float, _: int) -> str:
+    """A tick's label. The room for a legend can reach past 100%."""
+    return percent(value) if -1e-9 <= value <= 1 + 1e-9 else ""
+
+
 def _draw_coverages(ax: Axes, study: Study, table: pd.DataFrame) -> None:
     methods = _methods(table)
     ax.axvline(study.level, color=GREY, linewidth=0.9, label=f"nominal {percent(study.level)}")
@@ -121,7 +126,7 @@ def _draw_coverages(ax: Axes, study: Study, table: pd.DataFrame) -> None:
         ax.hlines(heights, share - BAR * error, share + BAR * error, color=look.colour, linewidth=1)
         ax.plot(share, heights, linestyle="none", **look.style)
     name_rows(ax, table.index)
-    ax.xaxis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+    ax.xaxis.set_major_formatter(_share)
     label(ax, x="coverage")
 
 
@@ -131,7 +136,7 @@ def _draw_against_size(ax: Axes, study: Study, table: pd.DataFrame, kind: str) -
         own = table[table["estimator"] == OWN]
         series = [(own, f"coverage_{method}", method_look(method)) for method in _methods(table)]
         ax.axhline(study.level, color=GREY, linewidth=0.9, label=f"nominal {percent(study.level)}")
-        ax.yaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+        ax.yaxis.set_major_formatter(_share)
     else:
         series = [(table[table["estimator"] == name], kind, look) for name, look in _estimators(study).items()]
         ax.axhline(0, color=GREY, linewidth=0.9)
@@ -150,9 +155,10 @@ def _draw_against_size(ax: Axes, study: Study, table: pd.DataFrame, kind: str) -
 def _size_axis(ax: Axes, sizes: Any) -> None:
     """A log axis, with a tick at each size that has room for its label."""
     ax.set_xscale("log")
-    ticks, room = [sizes[0]], np.log(sizes[-1] / sizes[0]) * 0.045 * (1 + len(f"{sizes[-1]:,}"))
+    ticks, letter = [sizes[0]], np.log(sizes[-1] / sizes[0]) * 0.045
+
     for size in sizes[1:]:
-        if np.log(size / ticks[-1]) >= room:
+        if np.log(size / ticks[-1]) >= letter * (1 + len(f"{size:,}")):
             ticks.append(size)
     ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
