@@ -41,6 +41,7 @@ def check_folder(folder: Path, shown: Path) -> None:
 
 def _is_same_file(target: Path, source: str | Path) -> bool:
     """By the file itself and not its name, which sees through links and through `< data.csv`."""
-    with contextlib.suppress(OSError):
+    # A closed standard input is None, and the reader reports that.
+    with contextlib.suppress(OSError, AttributeError):
         return os.path.samestat(target.stat(), os.stat(sys.stdin.fileno() if source == "-" else source))
     return False

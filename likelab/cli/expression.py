@@ -164,7 +164,6 @@ def _too_deep() -> ModelError:
 def _build(node: ast.expr, names: list[str], depth: int) -> Term:
     if depth > MAX_DEPTH:
         raise _too_deep()
-    function: Callable
     match node:
         case ast.Constant(value=int() | float() as number):
             if number > sys.float_info.max:

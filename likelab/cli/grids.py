@@ -45,6 +45,8 @@ class Grid:
 def read_grid(
     source: str, wanted: Sequence[str], *, sep: str | None, decimal: str | None, sheet: str | None, encoding: str
 ) -> Grid:
+    if source == "-" and sys.stdin is None:
+        raise DataError("Standard input is closed, so there is nothing to read.")
     try:
         content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
     except OSError as error:

@@ -44,7 +44,9 @@ def say(*messages: str) -> None:
 def wired(command: Callable[..., Outcome]) -> Callable[..., None]:
     """The function that Typer calls. An argument whose type is a dataclass stands for the options in its fields."""
     own = inspect.signature(command).parameters
-    groups = {name: item.annotation for name, item in own.items() if dataclasses.is_dataclass(item.annotation)}
+    groups: dict[str, Any] = {
+        name: item.annotation for name, item in own.items() if dataclasses.is_dataclass(item.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
@@ -89,7 +91,9 @@ def _plain_errors() -> Iterator[None]:
     except (DataError, ModelError) as error:
         message = str(error)
     except OSError as error:
-        message = f"Cannot use {error.filename!r}: {error.strerror}." if error.filename else f"{error}."
+        message = (
+            f"Cannot use {error.filename!r}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+        )
     except MemoryError:
         message = "There is not enough memory. Use fewer rows, parameters or replicates."
     else:
