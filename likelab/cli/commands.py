@@ -14,7 +14,7 @@ from likelab.cli.model_files import faults_of, model_path
 from likelab.cli.model_options import CandidateOptions, ModelOptions
 from likelab.cli.wiring import Outcome, say
 from likelab.models.errors import FitWarning, ModelError
-from likelab.models.limits import MAX_REPLICATES, confidence
+from likelab.models.limits import MAX_DRAWS, MAX_REPLICATES, confidence
 
 if TYPE_CHECKING:
     from likelab.inference.results import Fit
@@ -57,7 +57,7 @@ def fit(
         )
     settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed or 0}
     if replicates is not None:
-        settings["replicates"] = values.count("--replicates", replicates, 2, MAX_REPLICATES)
+        settings["replicates"] = values.count("--replicates", replicates, 2, MAX_DRAWS)
 
     with faults_of(model.files):
         dataset = read_dataset(data, form)
