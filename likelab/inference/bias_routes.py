@@ -1,4 +1,4 @@
-"""The bias of one fit's parameters and quantities: exactly for linear models, and by Cox and Snell (1968) for others."""
+"""The bias of one fit's parameters and quantities: exact for linear models, and Cox and Snell's (1968) for others."""
 
 import jax
 import jax.numpy as jnp

@@ -1,15 +1,15 @@
 """The parametric bootstrap: refit data drawn from the fit itself."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
+from likelab.inference.alerts import warn_user
 from likelab.inference.fitted import Fitted
 from likelab.inference.replicates import Source, refits
 from likelab.inference.solution import MAXIMA
 from likelab.models.arrays import Floats, quietly
-from likelab.models.errors import FitWarning, ModelError
+from likelab.models.errors import ModelError
 from likelab.models.limits import MAX_DRAWS, whole_number
 
 REPLICATES = 4000
@@ -37,8 +37,7 @@ def bootstrap(fitted: Fitted, replicates: int, seed: int, warn: bool = True) -> 
     parts = refits(Source(problem, solution.z[0], seed), fitted.route, count, _kept)
     result = Bootstrap(*(np.concatenate(part) for part in zip(*parts, strict=True)))
     if warn and (lost := count - len(result.z)):
-        message = f"{lost:,} of {count:,} bootstrap replicates had no maximum, and the result leaves them out."
-        warnings.warn(message, FitWarning, stacklevel=4)
+        warn_user(f"{lost:,} of {count:,} bootstrap replicates had no maximum, and the result leaves them out.")
     return result
 
 

@@ -3,7 +3,6 @@
 For a straight line this is Fieller's interval, which is unbounded when the slope is in doubt.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from likelab.inference import pivots
+from likelab.inference.alerts import warn_user
 from likelab.inference.mean_curve import MeanCurve
 from likelab.inference.prediction import new_errors, noise_scale
 from likelab.inference.results import Fit, checked
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Mask, quietly
 from likelab.models.data import read_errors, read_readings
-from likelab.models.errors import DataError, FitWarning, ModelError
+from likelab.models.errors import DataError, ModelError
 from likelab.models.limits import confidence
 
 BISECTIONS = 60
@@ -55,20 +55,25 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
         [known.min() - beyond[::-1], np.linspace(known.min(), known.max(), 257), known.max() + beyond]
     )
     means, errors = mean_and_error(grid)
-    cells = np.array([_crossing(grid, means, reading, known, name) for reading in readings])
+    branch = _own_branch(grid, means, known)
+    cells = np.array([_crossing(grid, means, branch, reading, known, name) for reading in readings])
     rising = means[cells + 1] > means[cells]
     estimate = _bisect(lambda points: (mean_and_error(points)[0] < readings) == rising, grid[cells], grid[cells + 1])
     # A pole also changes sign, without ever meeting the reading.
-    met = np.abs(mean_and_error(estimate)[0] - readings) <= 1e-6 * np.abs(
-        means[cells + 1] - means[cells]
-    ) + 1e-12 * np.abs(readings)
+    slack = 1e-6 * np.abs(means[cells + 1] - means[cells]) + 1e-12 * np.abs(readings)
+    met = np.abs(mean_and_error(estimate)[0] - readings) <= slack
     estimate[(cells < 0) | ~met] = np.nan
 
+    wraps = problem.basis is not None or _is_straight(grid, means)
     starts, walls = np.empty((2, len(readings))), np.empty((2, len(readings)))
     for k, (reading, centre) in enumerate(zip(readings, estimate, strict=True)):
         inside = np.abs(means - reading) <= factor * np.hypot(errors, noise[k])
-        starts[:, k], walls[:, k] = _walls(grid, inside, centre, known)
-        if problem.basis and inside[0] and inside[-1] and np.isinf(walls[:, k]).any():
+        # With no crossing, the allowed x are those around the curve's nearest approach, if that is allowed itself.
+        nearest = np.argmin(np.where(branch & np.isfinite(means), np.abs(means - reading), np.inf))
+        if np.isnan(centre) and inside[nearest]:
+            centre = grid[nearest]
+        starts[:, k], walls[:, k] = centre, _walls(grid, inside, centre)
+        if wraps and inside[0] and inside[-1] and np.isinf(walls[:, k]).any():
             # Fieller's set is then all x, or all but a gap: either way no finite end holds.
             walls[:, k] = -np.inf, np.inf
     lower, upper = (
@@ -76,8 +81,8 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
         for start, wall in zip(starts, walls, strict=True)
     )
     if np.isnan(estimate).any():
-        message = f"The fitted curve never reaches y = {readings[np.isnan(estimate)][0]:g}, so no {name} can be estimated for it."
-        warnings.warn(message, FitWarning, stacklevel=3)
+        unreached = readings[np.isnan(estimate)][0]
+        warn_user(f"The fitted curve never reaches y = {unreached:g}, so no {name} can be estimated for it.")
     table = pd.DataFrame(
         {"estimate": estimate, "lower": lower, "upper": upper}, pd.Index(readings, name=problem.design.y_name)
     )
@@ -85,7 +90,24 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
     return table
 
 
-def _crossing(grid: Floats, means: Floats, reading: float, known: Floats, name: str) -> int:
+def _is_straight(grid: Floats, means: Floats) -> bool:
+    slopes = np.diff(means[::32]) / np.diff(grid[::32])
+    return bool(np.allclose(slopes, slopes[0], rtol=1e-4, atol=0))
+
+
+def _own_branch(grid: Floats, means: Floats, known: Floats) -> Mask:
+    """The fitted x, and on each side the points up to the first turn or pole. Beyond that lies another branch."""
+    branch = (grid >= known.min()) & (grid <= known.max())
+    first, last = np.flatnonzero(branch)[[0, -1]]
+    for outward in (np.arange(first + 1, -1, -1), np.arange(last - 1, len(grid))):
+        changes = np.diff(means[outward])
+        # A plateau wobbles in its last digits.
+        turned = ~(changes * np.sign(changes[0]) >= -1e-12 * np.abs(means[outward[1:]]))
+        branch[outward[1:][np.cumsum(turned) == 0]] = True
+    return branch
+
+
+def _crossing(grid: Floats, means: Floats, branch: Mask, reading: float, known: Floats, name: str) -> int:
     """The cell in which the curve meets the reading: among the fitted x, or else nearest to them. -1 if none."""
     above = means > reading
     cells = np.flatnonzero((above[1:] != above[:-1]) & np.isfinite(means[1:] + means[:-1]))
@@ -95,22 +117,16 @@ def _crossing(grid: Floats, means: Floats, reading: float, known: Floats, name: 
         raise DataError(
             f"The curve reaches y = {reading:g} more than once, near {name} = {places}. Fit one monotone stretch."
         )
-    # A crossing on the far side of a turn or a pole belongs to another branch of the curve.
-    turns = np.cumsum(np.append(0, np.diff(np.sign(np.diff(means))) != 0))
-    edge = np.searchsorted(grid, np.clip(grid[cells], known.min(), known.max()))
-    own = (distance == 0) | (turns[cells] == turns[edge - (grid[cells] >= known.max())])
+    own = branch[cells] & branch[cells + 1]
     return int(cells[own][np.argmin(distance[own])]) if own.any() else -1
 
 
-def _walls(grid: Floats, inside: Mask, centre: float, known: Floats) -> tuple[list[float], list[float]]:
-    """On each side of the centre, the last allowed point and the first that is not, or infinity."""
+def _walls(grid: Floats, inside: Mask, centre: float) -> tuple[float, float]:
+    """On each side of the centre, the first point that is not allowed, or infinity."""
     if np.isnan(centre):
-        # With no crossing, the allowed x are the stretch nearest the data, if any.
-        if not inside.any():
-            return [np.nan] * 2, [np.nan] * 2
-        centre = grid[inside][np.argmin(np.abs(grid[inside] - np.median(known)))]
+        return np.nan, np.nan
     below, above = grid[~inside & (grid < centre)], grid[~inside & (grid > centre)]
-    return [centre, centre], [below[-1] if len(below) else -np.inf, above[0] if len(above) else np.inf]
+    return below[-1] if len(below) else -np.inf, above[0] if len(above) else np.inf
 
 
 def _bisect(holds: Callable[[Floats], Mask], inside: Floats, outside: Floats) -> Floats:

@@ -4,6 +4,8 @@ With many rows the curvature hardly changes within a confidence interval, so New
 estimate: the chord method. A search whose steps do not shrink fast is left for the solver.
 """
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 from jax.tree_util import Partial
@@ -15,12 +17,16 @@ from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit
 from likelab.models.arrays import Array, Floats, Ints, quietly
 from likelab.models.likelihood import Likelihood
+from likelab.models.problem import Problem
 
 # The multiplications in one Hessian, below which the solver's fewer steps are the cheaper.
 COSTLY = 200_000
 # In standard errors. The log-likelihood is then right to the square of this.
 TOLERANCE = 1e-6
 SLOWEST_SHRINKAGE = 0.7
+
+Newton = Callable[[Ints, Floats, Floats], tuple[Floats, Floats, Floats]]
+"""From some members, their points and their bases, to their values, and their scores and steps along the bases."""
 
 
 def suits(objective: Objective) -> bool:
@@ -36,21 +42,30 @@ def _value_and_gradient(shared: tuple[Likelihood, Partial | None], z: Array, y: 
     )(z)
 
 
-@quietly
 def chord_summit(objective: Objective, targets: Targets, psi: Floats, start: Floats, root: Floats) -> Summit:
     """Climb with each target at ``psi``, taking ``root`` for the curvature throughout. The result has no roots."""
-    problem, summit = objective.problem, Summit.empty(start)
-    live, last_length = np.arange(len(start)), np.full(len(start), np.inf)
-    while len(live):
-        z, basis = summit.z[live], root[live]
+    problem = objective.problem
+
+    def newton(live: Ints, z: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
         shared, y = (problem.likelihood, objective.penalty), objective.take(live).data
         value, gradient = _value_and_gradient(shared, z, y, work=problem.design.n)
         target, target_gradient = targets.take(live).linearised(z)
         score, normal = (np.vecdot(basis, part[:, :, None], axis=1) for part in (gradient, target_gradient))
         width = lengths(normal)
         normal /= width[:, None]
-        # The Newton step, with its part across the constraint replaced by what meets the constraint.
-        step = score + normal * ((psi[live] - target) / width - np.vecdot(normal, score))[:, None]
+        # The step's part across the constraint is replaced by what meets the constraint.
+        return value, score, score + normal * ((psi[live] - target) / width - np.vecdot(normal, score))[:, None]
+
+    return iterate(problem, newton, start, root)
+
+
+@quietly
+def iterate(problem: Problem, newton: Newton, start: Floats, root: Floats) -> Summit:
+    """Take the steps that ``newton`` gives, for as long as they shrink fast."""
+    summit, live, last_length = Summit.empty(start), np.arange(len(start)), np.full(len(start), np.inf)
+    while len(live):
+        z, basis = summit.z[live], root[live]
+        value, score, step = newton(live, z, basis)
         length = lengths(step)
         summit.z[live] = z = z + np.vecdot(basis, step[:, None, :])
         summit.value[live], summit.decrement[live] = value + np.vecdot(score, step), length

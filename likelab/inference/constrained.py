@@ -11,13 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from scipy.linalg import solve_triangular
 
 from likelab.inference.autodiff import ascend
 from likelab.inference.batching import BUDGETS, kernel, platform
-from likelab.inference.objective import Local, Objective
+from likelab.inference.objective import LIGHT_WORK, Local, Objective
+from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit, climb
 from likelab.inference.whitening import root_of
-from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
+from likelab.models.arrays import EPS, Array, Floats, Ints, Mask, quietly
 
 FEW = 32
 
@@ -50,8 +52,10 @@ class Targets:
 
 
 @kernel
-def _restored(function: Partial, z: Array, argument: Any, psi: Array, axis: Array) -> tuple[Array, Array, Array]:
-    """Move along the pivot's axis until the constraint holds. Returns the point, or NaN, with the target's derivatives."""
+def _restored(
+    function: Partial, z: Array, argument: Any, psi: Array, axis: Array, rounding: Array
+) -> tuple[Array, Array, Array]:
+    """Move along the pivot until the constraint holds. Returns the point, or NaN, with the target's derivatives."""
 
     def miss(point: Array) -> Array:
         return function(point, argument) - psi
@@ -71,7 +75,7 @@ def _restored(function: Partial, z: Array, argument: Any, psi: Array, axis: Arra
         unfinished, newton, (z, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0))
     )
     hessian, gradient = jax.jacfwd(lambda at: (jax.jacfwd(miss)(at),) * 2, has_aux=True)(point)
-    met = error <= 1e-12 * (jnp.abs(psi) + jnp.abs(gradient) @ jnp.abs(point))
+    met = error <= rounding + 1e-12 * (jnp.abs(psi) + jnp.abs(gradient) @ jnp.abs(point))
     return jnp.where(met, point, jnp.nan), gradient, hessian
 
 
@@ -81,7 +85,9 @@ class _Held(Objective):
 
     @property
     def work(self) -> int:
-        return one_at_a_time(len(self.source), super().work)
+        # The fit of a light problem has already compiled the width for small batches.
+        light = super().work * self.problem.row_cost * self.problem.size <= LIGHT_WORK and self.penalty is None
+        return super().work if light else one_at_a_time(len(self.source), super().work)
 
 
 @dataclass(frozen=True)
@@ -90,9 +96,10 @@ class _Constrained(_Held):
     psi: Floats = field(kw_only=True)
     pivot: Ints = field(kw_only=True)
     uses_noise: Mask = field(kw_only=True)
+    rounding: Floats = field(kw_only=True)
 
     def take(self, members: Ints | Mask) -> Self:
-        own = {name: getattr(self, name)[members] for name in ("psi", "pivot", "uses_noise")}
+        own = {name: getattr(self, name)[members] for name in ("psi", "pivot", "uses_noise", "rounding")}
         return dataclasses.replace(super().take(members), targets=self.targets.take(members), **own)
 
     def keeps_noise(self) -> Mask:
@@ -101,7 +108,13 @@ class _Constrained(_Held):
     def restored(self, z: Floats) -> tuple[Floats, Floats, Floats]:
         axes, layout = np.eye(z.shape[1])[self.pivot], self.problem.layout
         z, gradient, hessian = _restored(
-            self.targets.function, z, self.targets.argument, self.psi, axes, work=one_at_a_time(len(z), z.shape[1] ** 2)
+            self.targets.function,
+            z,
+            self.targets.argument,
+            self.psi,
+            axes,
+            self.rounding,
+            work=one_at_a_time(len(z), z.shape[1] ** 2),
         )
         z[((z < layout.low) | (z > layout.high)).any(axis=1)] = np.nan
         return z, gradient, hessian
@@ -133,13 +146,44 @@ class _Constrained(_Held):
 
 
 @quietly
-def constrain(objective: Objective, targets: Targets, psi: Floats, pivot: Ints, gradient: Floats) -> Objective:
+def constrain(
+    objective: Objective, targets: Targets, psi: Floats, pivot: Ints, gradient: Floats, z: Floats
+) -> Objective:
     """The objective whose members each have their target at ``psi``. Starts must have any coordinate target set."""
     held = objective.holding(np.eye(objective.problem.size, dtype=bool)[pivot])
     own = {item.name: getattr(held, item.name) for item in dataclasses.fields(Objective)}
     if targets.function is None:
         return _Held(**own)
-    return _Constrained(**own, targets=targets, psi=psi, pivot=pivot, uses_noise=gradient[:, -1] != 0)
+    # A quantity of a polynomial's raw weights can lose many digits to cancellation.
+    problem = objective.problem
+    by_parameter = solve_triangular(problem.transform, gradient.T, lower=True, check_finite=False).T
+    rounding = 16 * EPS * np.nan_to_num(np.vecdot(np.abs(by_parameter), np.abs(problem.to_parameters(z))))
+    rounding *= problem.basis is not None
+    return _Constrained(
+        **own, targets=targets, psi=psi, pivot=pivot, uses_noise=gradient[:, -1] != 0, rounding=rounding
+    )
+
+
+@quietly
+def nearest_point(
+    objective: Objective, targets: Targets, psi: Floats, z: Floats, units: Floats
+) -> tuple[Floats, Floats]:
+    """Move every coordinate, each in its own ``units``, until the target is about ``psi``. Also its gradient there."""
+    layout, (value, gradient) = objective.problem.layout, targets.linearised(z)
+    z, stride, live = z.copy(), np.ones(len(z)), np.arange(len(z))
+    for _ in range(30):
+        slope = gradient[live] * units[live]
+        length = lengths(slope)[:, None]
+        step = (stride * (psi - value))[live, None] / length * slope / length * units[live]
+        trial = np.clip(z[live] + step, (z[live] + layout.low) / 2, (z[live] + layout.high) / 2)
+        new_value, new_gradient = targets.take(live).linearised(trial)
+        nearer = np.abs(new_value - psi[live]) < np.abs(value - psi)[live]
+        moved = live[nearer]
+        z[moved], value[moved], gradient[moved] = trial[nearer], new_value[nearer], new_gradient[nearer]
+        stride[live] = np.where(nearer, np.minimum(2 * stride[live], 1.0), stride[live] / 8)
+        if not len(live := live[(np.abs(value - psi)[live] > 1e-6 * np.abs(psi[live])) & (stride[live] > 1e-5)]):
+            break
+    return z, gradient
 
 
 @quietly

@@ -10,6 +10,7 @@ from likelab.inference.fitted import Fitted
 from likelab.inference.moments import fisher_root, regularity
 from likelab.inference.objective import Objective
 from likelab.inference.sandwich import sandwich_root
+from likelab.inference.solution import Cause
 from likelab.inference.whitening import root_of
 from likelab.models.arrays import Floats, float64, quietly
 from likelab.models.errors import ModelError
@@ -21,7 +22,11 @@ METHODS = ("analytic", "hessian", "numerical", "fisher", "least-squares", "sandw
 
 def determined(fitted: Fitted) -> Objective:
     """The objective with the coordinates held that the fit had to hold, such as those on a bound."""
-    return fitted.objective.holding(fitted.solution.root.diagonal(axis1=1, axis2=2) == 0)
+    solution = fitted.solution
+    # One coordinate alone at infinity has no curvature left, and no effect on the others.
+    loose = solution.loose.any(axis=2)
+    runaway = loose & ((solution.cause == Cause.RUNAWAY) & (loose.sum(axis=1) == 1))[:, None]
+    return fitted.objective.holding((solution.root.diagonal(axis1=1, axis2=2) == 0) | runaway)
 
 
 @quietly
@@ -48,6 +53,8 @@ def covariance_root(fitted: Fitted, method: str | None, replicates: int, seed: i
         return solution.root
     if method == "sandwich":
         return sandwich_root(fitted)
+    if determined(fitted).held.all():
+        return np.full_like(solution.root, np.nan)
     if method == "numerical":
         objective = determined(fitted)
         differences = finite_differences(objective, solution.z[0])

@@ -72,7 +72,7 @@ def _jeffreys(rule: Rule, basis: Array, likelihood: Likelihood, z: Array, y: Arr
 
 @quietly
 def penalised(problem: Problem, y: Floats, firth: Solution, rule: Rule) -> tuple[Objective, Solution]:
-    """The log-likelihood plus ``log|I| / 2``, and its maximum, for intervals that are finite (Heinze and Schemper 2002)."""
+    """The log-likelihood plus ``log|I| / 2``, and its maximum, for finite intervals (Heinze and Schemper 2002)."""
     objective = Objective.of(problem, y, Partial(_jeffreys, rule, firth.root[np.argmax(firth.ok)]))
     summit = climb(objective, firth.z)
     loglik = np.where(summit.converged, summit.value, np.nan)

@@ -10,13 +10,14 @@ from likelab.inference.bootstrap import studentised_ends
 from likelab.inference.channels import has_channels
 from likelab.inference.constrained import Targets
 from likelab.inference.estimation import estimate, route_for
-from likelab.inference.fitted import Fitted, mapped_ends
+from likelab.inference.fitted import Fitted, derived, mapped_ends
 from likelab.inference.moments import Regularity, candidate_rules, moments, regularity
 from likelab.inference.objective import Objective
 from likelab.inference.profile_ends import interval_ends
 from likelab.inference.quadrature import Rule
 from likelab.inference.signed_root import CONTINUOUS_NODES, Profiles, Roots
 from likelab.inference.solution import Solution
+from likelab.inference.solver import magnitude
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.errors import ModelError
 from likelab.models.limits import one_of
@@ -42,7 +43,7 @@ def higher_order(fitted: Fitted) -> Regularity:
     """The rule that r* needs, or why there is no r*."""
     if not fitted.problem.obstacle("expectation") and fitted.problem.support_moves:
         return Regularity(None, "the model is not regular: its support moves with its parameters")
-    return regularity(fitted)
+    return regularity(fitted, trusting=True)
 
 
 def default_rule(fitted: Fitted) -> Rule | None:
@@ -73,6 +74,8 @@ class _Plan(NamedTuple):
     by_formula: Mask
     sole: Ints
     """For each row, the parameter whose interval it is the image of, or -1."""
+    constant: Mask
+    """The quantities that no free parameter moves."""
 
 
 def _plan(fitted: Fitted, method: str) -> _Plan:
@@ -84,9 +87,25 @@ def _plan(fitted: Fitted, method: str) -> _Plan:
         raise ModelError(
             "Exact intervals exist only for uncensored Gaussian, Polynomial and Linear fits. Use method='auto'."
         )
+    constant = np.append(np.zeros(size, bool), _constant(fitted))
     if method in ("exact", "auto") and _is_linear(fitted):
-        return _Plan("exact", np.concatenate([np.ones(size, bool), linear]), sole)
-    return _Plan(method if method in FORMULAS else None, np.full(len(sole), method in FORMULAS), sole)
+        return _Plan("exact", np.concatenate([np.ones(size, bool), linear]), sole, constant)
+    return _Plan(method if method in FORMULAS else None, np.full(len(sole), method in FORMULAS), sole, constant)
+
+
+def _constant(fitted: Fitted) -> Mask:
+    """Whether each quantity is flat at the estimates, and has one value within ten standard errors of the first."""
+    problem = fitted.problem
+    flat = ~fitted.gradients[:, problem.size :].any(axis=(0, 2))
+    if not flat.any():
+        return flat
+    first = fitted.take(np.array([np.argmax(fitted.solution.ok)]))
+    theta, errors = problem.to_parameters(first.solution.z), first.parameter_errors()
+    reach = (
+        10 * np.where(errors > 0, errors, magnitude(theta)) * np.random.default_rng(0).uniform(-1, 1, (64, theta.size))
+    )
+    values = derived(problem, np.clip(theta + reach, problem.layout.low, problem.layout.high))[0]
+    return flat & (values == first.values[:, problem.size :]).all(axis=0)
 
 
 def maximum_likelihood(fitted: Fitted) -> Fitted:
@@ -115,7 +134,7 @@ def _landscapes(fitted: Fitted, method: str) -> Iterator[tuple[Ints, Objective, 
 
 
 def _is_canonical(fitted: Fitted, rule: Rule) -> bool:
-    """Whether the observed information is the expected one, so that the Firth estimate maximises the penalised likelihood."""
+    """Whether the observed information is the expected one. Firth's estimate is then the penalised maximum."""
     member = np.array([np.argmax(fitted.solution.ok)])
     objective, z, root = fitted.objective.take(member), fitted.solution.z[member], fitted.solution.root[member]
     observed = objective.holding(np.ones(z.shape, bool)).local(z, root).information
@@ -148,7 +167,11 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
         source = maximum_likelihood(fitted) if plan.formula == "exact" else fitted
         lower, upper = (ends[0] for ends in FORMULAS[plan.formula](source, level))
     settled, landscape = plan.by_formula.copy(), None
+    if plan.formula == "exact" and not np.isfinite(source.solution.loglik[0]):
+        return Table(lower, upper, methods, excess)
     for stage in (np.arange(count) < size, np.arange(count) >= size):
+        for row in np.flatnonzero(stage & ~settled & plan.constant):
+            lower[row], upper[row], methods[row], settled[row] = *[fitted.values[0, row]] * 2, "exact", True
         for row in np.flatnonzero(stage & (plan.sole >= 0)):
             parameter = plan.sole[row]
             if image := mapped_ends(fitted, row - size, parameter, lower[parameter], upper[parameter]):
@@ -157,7 +180,7 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
             landscape = landscape or next(_landscapes(fitted, method))
             (_, objective, peak, rule), first = landscape, np.zeros(len(rows), int)
             profiles = Profiles.of(objective.take(first), targets, peak.take(first), rule)
-            ends = interval_ends(profiles, pivots.normal_quantile(level), low[rows], high[rows])
+            ends = interval_ends(profiles, profiles.cutoffs(level), low[rows], high[rows])
             lower[rows], upper[rows] = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
             for row, corrected in zip(rows, ends.corrected.all(axis=1), strict=True):
                 methods[row] = "rstar" if method == "rstar" or (rule is not None and corrected) else "profile"
@@ -191,7 +214,8 @@ def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, met
         lower, upper = FORMULAS[plan.formula](maximum_likelihood(fitted) if plan.formula == "exact" else fitted, level)
         covered = (lower <= truth) & (truth <= upper)
     images = [row for row in np.flatnonzero(plan.sole >= 0) if _is_image(fitted, row - size, plan.sole[row], truth)]
-    settled[images] = True
+    settled[images] = settled[plan.constant] = True
+    covered[:, plan.constant] = (fitted.values == truth)[:, plan.constant]
     for members, objective, peak, rule in _landscapes(fitted, method) if not settled.all() else ():
         alive = np.flatnonzero(np.isfinite(peak.loglik))
         for rows, targets in row_targets(fitted, np.flatnonzero(~settled)) if len(alive) else ():
@@ -208,16 +232,17 @@ def _holds(profiles: Profiles, psi: Floats, near: Floats | None, level: float, m
         gap, least = psi - profiles.estimate, NEAREST_TRUTH * profiles.scale
         psi = np.where(profiles.peak.ok & (np.abs(gap) < least), profiles.estimate + np.copysign(least, gap), psi)
 
-    def within(roots: Roots) -> Mask:
-        return np.abs(roots.r + roots.correction if method == "rstar" else roots.best) <= pivots.normal_quantile(level)
+    def within(roots: Roots, cutoffs: Floats) -> Mask:
+        statistic = roots.r + roots.correction if method == "rstar" else roots.best
+        return (statistic <= cutoffs[:, 0]) & (-statistic <= cutoffs[:, 1])
 
-    roots = profiles.at(psi, [profiles.along_ridge(psi)], interpolate=False)
-    held = within(roots)
+    roots, cutoffs = profiles.at(psi, [profiles.along_ridge(psi)], interpolate=False), profiles.cutoffs(level)
+    held = within(roots, cutoffs)
     # A poor start can only make the likelihood ratio look too large, so only the misses need a second one.
     if len(misses := np.flatnonzero(~held)):
         other = profiles.peak.z[misses] if near is None else np.tile(near, (len(misses), 1))
         again = profiles.take(misses).at(psi[misses], [other], interpolate=False)
-        held[misses] = within(again) & ~(again.excess < roots.excess[misses])
+        held[misses] = within(again, cutoffs[misses]) & ~(again.excess < roots.excess[misses])
     return held
 
 

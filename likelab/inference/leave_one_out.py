@@ -1,22 +1,27 @@
-"""Leave-one-out prediction: exact for linear models, by refitting for others, and by one Newton step for large data."""
+"""Leave-one-out prediction: exact for linear models, and otherwise by refitting the rows that matter most."""
 
 import dataclasses
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likelab.inference import closed_form
+from likelab.inference import chord, closed_form, diagnosis
 from likelab.inference.batching import kernel
-from likelab.inference.objective import Local, Objective, row_values, second_order
+from likelab.inference.fitted import Fitted
+from likelab.inference.objective import Local, Objective, second_order
 from likelab.inference.results import Fit
-from likelab.inference.solver import climb
+from likelab.inference.solution import Cause
+from likelab.inference.solver import Summit, climb
 from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
 from likelab.models.likelihood import Likelihood
 
-# Refitting costs N fits of N rows. With more rows than this, one row moves the fit too little to need it.
-MOST_REFITS = 500
+# Each refit costs several passes over the rows. Beyond these totals of rows, and of rows times parameters, only the
+# most influential rows are refitted: the others move the fit so little that one Newton step does as well.
+MOST_ROWS, MOST_WORK = 4_000_000, 60_000_000
+FEWEST_REFITS = 4
 
 
 class LeftOut(NamedTuple):
@@ -25,11 +30,23 @@ class LeftOut(NamedTuple):
     loo_method: str
 
 
+def _others(likelihood: Likelihood, z: Array, y: Array, row: Array) -> Array:
+    return jnp.where(jnp.arange(y.size) == row, 0.0, likelihood.rows(z, y)).sum()
+
+
 @kernel
-def _without_row(likelihood: Likelihood, z: Array, y: Array, basis: Array, row: Array) -> tuple[Array, Array, Array]:
-    return second_order(
-        lambda point: jnp.where(jnp.arange(y.size) == row, 0.0, likelihood.rows(point, y)).sum(), z, basis
-    )
+def _value(likelihood: Likelihood, z: Array, y: Array, row: Array) -> Array:
+    return _others(likelihood, z, y, row)
+
+
+@kernel
+def _first_order(likelihood: Likelihood, z: Array, y: Array, row: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(_others, 1)(likelihood, z, y, row)
+
+
+@kernel
+def _second_order(likelihood: Likelihood, z: Array, y: Array, basis: Array, row: Array) -> tuple[Array, Array, Array]:
+    return second_order(lambda point: _others(likelihood, point, y, row), z, basis)
 
 
 @kernel
@@ -47,8 +64,12 @@ class _Jackknife(Objective):
     def take(self, members: Ints | Mask) -> Self:
         return dataclasses.replace(super().take(members), row=self.row[members])
 
+    def value(self, z: Floats) -> Floats:
+        value = _value(self.problem.likelihood, z, self.data, self.row, work=self.work)
+        return np.where(np.isfinite(value), value, -np.inf)
+
     def local(self, z: Floats, basis: Floats, heading: Floats | None = None) -> Local:
-        value, score, hessian = _without_row(self.problem.likelihood, z, self.data, basis, self.row, work=self.work)
+        value, score, hessian = _second_order(self.problem.likelihood, z, self.data, basis, self.row, work=self.work)
         value[~np.isfinite(value + hessian.sum(axis=(1, 2)))] = -np.inf
         return Local(z.copy(), value, score, -hessian, -hessian, np.zeros_like(z))
 
@@ -58,39 +79,68 @@ def loo(fit: Fit) -> LeftOut:
     problem, fitted = fit.problem, fit.fitted
     errors = np.ones(fit.n) if problem.design.yerr is None else problem.design.yerr
     if problem.basis and problem.least_squares:
-        return _by_leverage(fit, closed_form.factorisation(problem).leverage(), errors, "exact")
-    objective, solution = fitted.objective, fitted.solution
-    if fit.n <= MOST_REFITS:
-        rows, first = np.arange(fit.n), np.zeros(fit.n, int)
-        summit = climb(
-            _Jackknife(**vars(objective.take(first)), row=rows),
-            solution.z[first],
-            tolerance=1e-6,
-            steps=60,
-            damping=0.0,
-        )
-        densities, misses = _left_out(
-            problem.likelihood, summit.z, objective.take(first).data, rows, work=objective.work
-        )
-        return LeftOut(-2 * float(densities.sum()), float(np.mean((misses / errors) ** 2)), "refit")
-    scores = objective.row_scores(solution.z, solution.root)[0]
-    if problem.least_squares:
-        standard = fit.residuals / errors / (solution.z[0, -1] if problem.has_noise else problem.fixed_noise)
-        leverage = np.nan_to_num((scores[:, : problem.size - problem.has_noise] ** 2).sum(axis=1) / standard**2)
-        return _by_leverage(fit, leverage, errors, "one-step")
-    return LeftOut(
-        -2 * float(row_values(problem.likelihood, solution.z, objective.y).sum() - (scores**2).sum()),
-        np.nan,
-        "one-step",
-    )
+        densities, misses = _by_leverage(fit, closed_form.factorisation(problem).leverage(), errors)
+        return _totals(densities, misses / errors, "exact")
+    affordable = max(min(MOST_ROWS // fit.n, MOST_WORK // fitted.objective.work), FEWEST_REFITS)
+    densities, misses, rows = np.empty(fit.n), np.empty(fit.n), np.arange(fit.n)
+    if affordable < fit.n:
+        densities, misses, influence = _one_step(fit, errors)
+        rows = np.argsort(-np.nan_to_num(influence))[:affordable]
+    densities[rows], misses[rows] = _refitted(fitted, rows)
+    return _totals(densities, misses / errors, "refit" if len(rows) == fit.n else "one-step")
 
 
-def _by_leverage(fit: Fit, leverage: Floats, errors: Floats, method: str) -> LeftOut:
+def _totals(densities: Floats, misses: Floats, method: str) -> LeftOut:
+    """A row that the others cannot predict at all makes the score infinite."""
+    total = -2 * densities.sum()
+    return LeftOut(float(np.inf if np.isnan(total) else total), float(np.mean(misses**2)), method)
+
+
+def _refitted(fitted: Fitted, rows: Ints) -> tuple[Floats, Floats]:
+    """Each row's log-density, and a curve's error, under the fit to the others."""
+    problem, n, first = fitted.problem, fitted.problem.design.n, np.zeros(len(rows), int)
+    objective, solution = _Jackknife(**vars(fitted.objective.take(first)), row=rows), fitted.solution.take(first)
+
+    def newton(live: Ints, z: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        value, gradient = _first_order(problem.likelihood, z, objective.take(live).data, rows[live], work=n)
+        score = np.vecdot(basis, gradient[:, :, None], axis=1)
+        return value, score, score
+
+    summit = Summit.empty(solution.z)
+    if solution.ok[0] and problem.dof > 10 * problem.size:
+        summit = chord.iterate(problem, newton, solution.z, solution.root)
+    if len(left := np.flatnonzero(~summit.converged)):
+        summit.put(left, climb(objective.take(left), solution.z[left], tolerance=1e-6, steps=100, damping=0.0))
+    if solution.cause[0] in (Cause.KINK, Cause.ON_EDGE) and len(left := np.flatnonzero(~summit.converged)):
+        summit.z[left] = diagnosis.polished(objective.take(left), summit.z[left], solution.z[left])[0]
+        summit.converged[left] = True
+    densities, misses = _left_out(problem.likelihood, summit.z, objective.data, rows, work=n)
+    if not summit.converged.all():
+        # Without the row the fit has run away, as under separation, and the row grows less likely all the way.
+        fall = fitted.objective.rows(fitted.solution.z)[0, rows] - densities
+        densities[~summit.converged & (fall > 1)] = -np.inf
+    return densities, misses
+
+
+def _one_step(fit: Fit, errors: Floats) -> tuple[Floats, Floats, Floats]:
+    """The same for every row, from one Newton step; and how far leaving the row out moves the fit."""
+    problem, objective, solution = fit.problem, fit.fitted.objective, fit.fitted.solution
+    scores = objective.row_scores(solution.z, np.nan_to_num(solution.root))[0]
+    influence = np.vecdot(scores, scores)
+    if not problem.least_squares:
+        # The next term of the expansion is 1.5 times the row's leverage, for which the mean stands in.
+        densities = objective.rows(solution.z)[0] - influence * (1 + 1.5 * problem.size / fit.n)
+        return densities, np.full(fit.n, np.nan), influence
+    standard = fit.residuals / errors / (solution.z[0, -1] if problem.has_noise else problem.fixed_noise)
+    leverage = np.nan_to_num((scores[:, : problem.size - problem.has_noise] ** 2).sum(axis=1) / standard**2)
+    return *_by_leverage(fit, leverage, errors), influence + leverage
+
+
+def _by_leverage(fit: Fit, leverage: Floats, errors: Floats) -> tuple[Floats, Floats]:
     """Leaving a row out turns its residual r into r / (1 - h), and takes r**2 / (1 - h) off the sum of squares."""
     residuals = fit.residuals / errors
     misses = np.where(leverage < 1 - 1e-12, residuals / (1 - leverage), np.inf)
     variance = fit.problem.fixed_noise**2
     if fit.problem.has_noise:
         variance = np.maximum(residuals @ residuals - residuals * misses, 0) / (fit.n - 1)
-    total = np.sum(misses**2 / variance + np.log(2 * np.pi * variance * errors**2))
-    return LeftOut(float(np.inf if np.isnan(total) else total), float(np.mean(misses**2)), method)
+    return -(misses**2 / variance + np.log(2 * np.pi * variance * errors**2)) / 2, misses * errors

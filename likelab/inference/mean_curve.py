@@ -26,6 +26,10 @@ def _mean_at(likelihood: Likelihood, z: Array, row: Any) -> Array:
     return dataclasses.replace(likelihood, given=given).mean(z)[0]
 
 
+def _linear_mean(z: Array, row: tuple[Array, Array]) -> Array:
+    return row[0] @ z + row[1]
+
+
 @kernel
 def _fitted_means(likelihood: Likelihood, z: Array) -> tuple[Array, Array]:
     return along(likelihood.mean, z, np.eye(z.size))
@@ -45,9 +49,15 @@ class MeanCurve:
         self._function: Partial | None = None
         if not self.problem.basis:
             try:
-                self._function = self._row_by_row(mean_of(self.problem, self.z[0]))
-            except NotImplementedError as error:
-                raise ModelError("This model's distribution has no mean, so there is no curve to give.") from error
+                means = mean_of(self.problem, self.z[0])
+            except NotImplementedError:
+                means = np.array(np.nan)
+            if np.isnan(means).all():
+                raise ModelError(
+                    "This model's distribution has no mean, so there is no curve to give. "
+                    "Derive its median or another quantity, and use lk.intervals."
+                )
+            self._function = self._row_by_row(means)
 
     def on(self, x: Predictors) -> Problem:
         return self.problem.on(Design(length_of(x), x, x_name=self.problem.design.x_name))
@@ -67,6 +77,10 @@ class MeanCurve:
         return function if (np.abs(again - fitted_means[rows]) <= slack).all() else None
 
     def targets(self, x: Predictors) -> Targets | None:
+        """The mean at each x as a function of the coordinates, where there is one."""
+        if self.problem.basis:
+            mean, gradient = self.at(x)
+            return Targets(Partial(_linear_mean), (gradient, mean - gradient @ self.z[0]))
         return None if self._function is None else Targets(self._function, x)
 
     def is_fitted_design(self, x: Predictors) -> bool:
@@ -84,9 +98,9 @@ class MeanCurve:
             return targets.linearised(np.broadcast_to(self.z, (count, self.problem.size)))
         if not self.is_fitted_design(x):
             raise ModelError(
-                "The model cannot be evaluated at new x: one row's mean depends on the others (as with x.mean(), cumsum "
-                "or a captured column), or a value that it captured has changed since the fit. Write constants into "
-                "the function, and pass other columns as part of x."
+                "The model cannot be evaluated at new x: one row's mean depends on the others (as with x.mean(), "
+                "cumsum or a captured column), or a value that it captured has changed since the fit. Write constants "
+                "into the function, and pass other columns as part of x."
             )
         mean, gradient = (part[0] for part in _fitted_means(self.problem.likelihood, self.z))
         return (mean[:1], gradient[:1]) if x is None and np.ptp(mean) == 0 else (mean, gradient)

@@ -1,5 +1,6 @@
 """Expected information and the other moments of the score, and the test of whether a model is regular."""
 
+import dataclasses
 import weakref
 from typing import NamedTuple
 
@@ -115,12 +116,18 @@ def _counts_needed(shared: tuple[Rule, Likelihood], z: Array, y: Array) -> Array
     return jnp.where(at_start, last - first + 1, jnp.minimum(last - first + 1, 128)).max()
 
 
+@kernel
+def _mass(shared: tuple[Rule, Likelihood], z: Array, y: Array) -> Array:
+    single, y, _ = distinct_rows(shared[1], z, y)
+    return expect(shared[0], single, z, y, lambda _, weights: weights)
+
+
 def _sized(rule: Rule, objective: Objective, z: Floats) -> Rule:
     """A rule for counts gets room for every count that matters, and for as many again, since other estimates differ."""
     if rule.kind != "count":
         return rule
     needed = _counts_needed((rule, objective.problem.likelihood), z, objective.data, work=44 * objective.work).max()
-    return Rule("count", int(np.clip(2 ** np.ceil(np.log2(2 * needed)), 64, MOST_COUNTS)), rule.ends)
+    return dataclasses.replace(rule, nodes=int(np.clip(2 ** np.ceil(np.log2(2 * needed)), 64, MOST_COUNTS)))
 
 
 @float64
@@ -151,41 +158,48 @@ class Regularity(NamedTuple):
 
 
 @quietly
-def regularity_at(objective: Objective, z: Floats) -> Regularity:
-    """Test at one point that the density has mass 1 and obeys Bartlett's identities, as a regular model does."""
+def regularity_at(objective: Objective, z: Floats, trusting: bool = False) -> Regularity:
+    """Test at one point that the density has mass 1 and obeys Bartlett's identities, as a regular model does.
+
+    The tests also measure the quadrature's error. ``trusting`` skips them for a family that is known to be regular.
+    """
     problem = objective.problem
     if reason := problem.obstacle("expectation"):
         return Regularity(None, reason)
     reason = "its density does not integrate to 1; a log-density needs all its constants, and independent rows"
     for candidate in candidate_rules(problem, objective.y):
         rule = _sized(candidate, objective, z)
-        if rule.is_exact:
+        if rule.is_exact or (rule.smooth and trusting):
             return Regularity(rule)
+        # The mass alone is far quicker to compile, and rules out most of a log-density's candidates.
+        if problem.is_logpdf and not np.abs(_mass((rule, problem.likelihood), z, objective.data) - 1).max() < 0.01:
+            continue
         root = fisher_root(objective, rule, z)
         found = moments(objective, rule, z, np.nan_to_num(root))
-        if not found.lost_mass[0] < IDENTITY_TOLERANCE:
-            continue
-        if np.isnan(root).any():
+        whole = found.lost_mass[0] < IDENTITY_TOLERANCE
+        if whole and np.isnan(root).any():
             reason = "its expected information is singular or infinite"
-        elif found.bartlett[0] < IDENTITY_TOLERANCE * problem.design.n**0.5:
+        elif whole and found.bartlett[0] < IDENTITY_TOLERANCE * problem.design.n**0.5:
             return Regularity(rule)
-        else:
+        elif rule.smooth:
+            return Regularity(None, "at this estimate its density is too extreme to integrate in float64")
+        elif found.lost_mass[0] < 0.01:
             reason = "Bartlett's identities fail, as when the support moves with a parameter or the density has a kink"
     return Regularity(None, f"the model is not regular: {reason}")
 
 
-_known: "weakref.WeakKeyDictionary[Fitted, Regularity]" = weakref.WeakKeyDictionary()
+_known: "weakref.WeakKeyDictionary[Fitted, dict[bool, Regularity]]" = weakref.WeakKeyDictionary()
 
 
-def regularity(fitted: Fitted) -> Regularity:
+def regularity(fitted: Fitted, trusting: bool = False) -> Regularity:
     """Of a batch, judged at the estimate nearest the middle of those that are ``ok``."""
-    if fitted not in _known:
-        solution = fitted.solution
+    known, solution = _known.setdefault(fitted, {}), fitted.solution
+    if not solution.ok.any():
+        return Regularity(None, f"the fit is not regular. {solution.message(0, fitted.problem).rstrip('.')}")
+    if trusting not in known:
         good = np.flatnonzero(solution.ok)
-        if len(good):
-            typical = good[[np.argmin(np.abs(solution.z[good] - np.median(solution.z[good], axis=0)).sum(axis=1))]]
-            _known[fitted] = regularity_at(fitted.objective.take(typical), solution.z[typical])
-        else:
-            message = solution.message(0, fitted.problem).rstrip(".")
-            _known[fitted] = Regularity(None, f"the fit is not regular. {message}")
-    return _known[fitted]
+        typical = good[[np.argmin(np.abs(solution.z[good] - np.median(solution.z[good], axis=0)).sum(axis=1))]]
+        objective, z = fitted.objective.take(typical), solution.z[typical]
+        trusts = trusting and candidate_rules(fitted.problem, objective.y)[0].smooth
+        known[trusting] = regularity(fitted) if trusting and not trusts else regularity_at(objective, z, trusts)
+    return known[trusting]

@@ -8,24 +8,26 @@ from scipy import special
 
 from likelab.inference import pivots
 from likelab.inference.bootstrap import REPLICATES
+from likelab.inference.constrained import Targets
 from likelab.inference.covariance_routes import covariance_root
 from likelab.inference.fitted import Fitted
 from likelab.inference.interval_routes import default_rule
-from likelab.inference.mean_curve import MeanCurve, length_of
+from likelab.inference.mean_curve import MeanCurve
+from likelab.inference.predictive import predictive_quantiles
 from likelab.inference.profile_ends import interval_ends
-from likelab.inference.replicates import generator, sampled
 from likelab.inference.results import Fit, checked
 from likelab.inference.signed_root import Profiles
 from likelab.inference.solution import lengths
-from likelab.models.arrays import Floats, quietly
+from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.data import Predictors, columns_of, read_errors
 from likelab.models.errors import DataError
 from likelab.models.limits import confidence
 
 # A profile band costs a pass over the data for each point. Where that is too much, the delta method is close to it.
 MOST_PROFILE_WORK = 300_000
+# Along one predictor, the band's shape can be interpolated from this many points.
+FEWEST_KNOTS, MOST_KNOTS = 64, 512
 AT_THE_ESTIMATE = ("analytic", "hessian", "numerical", "fisher")
-PREDICTIVE_VALUES = 20_000_000
 
 
 @quietly
@@ -59,32 +61,26 @@ def predict(
     mean, gradient = curve.at(points)
     stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
     dof = problem.dof if problem.free_noise and covariance not in AT_THE_ESTIMATE else np.inf
-    targets, method = (
-        curve.targets(points),
-        "exact" if problem.basis and problem.least_squares and not covariance else "delta",
-    )
-    if (
-        targets
-        and covariance is None
-        and fitted.route != "firth"
-        and len(mean) * fitted.objective.work <= MOST_PROFILE_WORK
-    ):
+    targets, method = None if covariance else curve.targets(points), "delta"
+    knots = _knots(fitted, points, len(mean))
+    if problem.basis and problem.least_squares and not covariance:
+        method = "exact"
+    elif targets and fitted.route != "firth" and len(knots):
         method = "profile"
 
     def band(dimensions: int) -> Floats:
         factor = band_factor(level, dimensions, dof)
-        ends = mean[:, None] + factor * stderr[:, None] * [-1, 1]
-        varies = np.flatnonzero((gradient != 0).any(axis=1) & np.isfinite(mean))
-        if method == "profile" and targets and len(varies):
-            first = np.zeros(len(varies), int)
-            rule = None if problem.least_squares or dimensions > 1 else default_rule(fitted)
-            profiles = Profiles.of(
-                fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule
-            )
-            # With estimated noise, the likelihood ratio is a function of the F statistic, whose quantile is known.
-            cutoff = factor if np.isinf(dof) else np.sqrt(problem.design.n * np.log1p(factor**2 / dof))
-            ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf).value
-        return ends
+        reach = factor * stderr[:, None] * [-1, 1]
+        if method == "profile" and targets:
+            profiled = _profile_ends(fitted, targets.take(knots), mean[knots], gradient[knots], factor, dimensions)
+            if len(knots) == len(mean):
+                return profiled
+            stretch, (along,) = (profiled - mean[knots, None]) / reach[knots], columns_of(points).values()
+            stretch[reach[knots] == 0] = 1.0
+            reach *= np.column_stack([np.interp(along, along[knots], side) for side in stretch.T])
+        elif targets and not problem.model.returns_mean:
+            return _ridge_ends(fitted, targets, mean, gradient, factor)
+        return mean[:, None] + reach
 
     pointwise = band(1)
     ends = band(max(int(_moving(fitted, curve).sum()), 1)) if simultaneous else pointwise
@@ -97,11 +93,49 @@ def predict(
         new = mean[:, None] + np.hypot(pointwise - mean[:, None], scatter[:, None]) * [-1, 1]
     else:
         new_errors(fitted, yerr, len(mean), False)
-        new = _predictive_quantiles(fitted, curve, points, level, seed)[: len(mean)]
+        target = problem if curve.is_fitted_design(points) else curve.on(points)
+        new = predictive_quantiles(fitted, target, level, seed, pooled=len(mean) == 1)
     columns = {"mean": mean, "stderr": stderr, "lower": ends[:, 0], "upper": ends[:, 1]}
     table = pd.DataFrame(columns | {"obs_lower": new[:, 0], "obs_upper": new[:, 1]}, _index(fit, points))
     table.attrs = {"method": method, "notes": problem.design.date_notes}
     return table
+
+
+def _knots(fitted: Fitted, x: Predictors, count: int) -> Ints:
+    """The points at which to profile: all, or some in order of the one predictor, or none."""
+    affordable, columns = min(MOST_PROFILE_WORK // fitted.objective.work, MOST_KNOTS), list(columns_of(x).values())
+    if count * fitted.objective.work <= MOST_PROFILE_WORK and (count <= MOST_KNOTS or len(columns) != 1):
+        return np.arange(count)
+    if len(columns) != 1 or affordable < FEWEST_KNOTS:
+        return np.arange(0)
+    return np.argsort(columns[0])[np.linspace(0, count - 1, affordable).round().astype(int)]
+
+
+def _profile_ends(
+    fitted: Fitted, targets: Targets, mean: Floats, gradient: Floats, factor: float, dimensions: int
+) -> Floats:
+    problem, ends = fitted.problem, np.column_stack([mean, mean])
+    # Under separation a mean can be flat at the estimate, and still in doubt.
+    varies = np.flatnonzero(((gradient != 0).any(axis=1) | ~fitted.solution.ok) & np.isfinite(mean))
+    if len(varies):
+        first = np.zeros(len(varies), int)
+        rule = None if problem.least_squares or dimensions > 1 else default_rule(fitted)
+        profiles = Profiles.of(fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule)
+        # With estimated noise, the likelihood ratio is a function of the F statistic, whose quantile is known.
+        cutoff = np.sqrt(problem.design.n * np.log1p(factor**2 / problem.dof)) if problem.free_noise else factor
+        ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf).value
+    return ends
+
+
+def _ridge_ends(fitted: Fitted, targets: Targets, mean: Floats, gradient: Floats, factor: float) -> Floats:
+    """The mean where the Wald region reaches farthest. For a regression, that is the Wald band on the link's scale."""
+    solution = fitted.solution
+    spread = solution.spread(gradient)[0]
+    error = lengths(spread)[:, None]
+    move = factor * np.where(error == 0, 0.0, spread / error) @ solution.error_root[0].T
+    ends = np.column_stack([targets.linearised(solution.z + side * move)[0] for side in (-1, 1)])
+    ordered = (ends[:, :1] <= mean[:, None]) & (mean[:, None] <= ends[:, 1:])
+    return np.where(ordered, ends, mean[:, None] + factor * error * [-1, 1])
 
 
 def band_factor(level: float, dimensions: int, dof: float) -> float:
@@ -133,27 +167,9 @@ def new_errors(fitted: Fitted, yerr: Any, count: int, same_rows: bool) -> Floats
     return own if same_rows and len(own) == count else np.full(count, np.nan)
 
 
-def _moving(fitted: Fitted, curve: MeanCurve) -> Any:
+def _moving(fitted: Fitted, curve: MeanCurve) -> Mask:
     """The coordinates that the mean depends on."""
     return (curve.at(fitted.problem.design.x)[1] != 0).any(axis=0)
-
-
-def _predictive_quantiles(fitted: Fitted, curve: MeanCurve, x: Predictors, level: float, seed: int) -> Floats:
-    """From simulated observations, each at its own draw of the parameters from their approximate sampling law."""
-    problem, solution = fitted.problem, fitted.solution
-    target = problem if curve.is_fitted_design(x) else curve.on(x)
-    if not solution.ok[0] or not problem.can_sample:
-        return np.full((max(length_of(x), problem.design.n), 2), np.nan)
-    rng, count = generator(seed), int(np.clip(PREDICTIVE_VALUES // target.design.n, 400, 8000))
-    spread = np.sqrt(problem.design.n / rng.chisquare(max(problem.dof, 1), (count, 1)))
-    z = solution.z + spread * rng.normal(size=(count, problem.size)) @ solution.root[0].T
-    drawn = sampled(target, z[((z > problem.layout.low) & (z < problem.layout.high)).all(axis=1)], rng)
-    drawn = drawn[~np.isnan(drawn).any(axis=1)]
-    if x is None and np.ptp(curve.at(x)[0]) == 0:
-        drawn = drawn.reshape(-1, 1)
-    if not len(drawn):
-        return np.full((drawn.shape[1], 2), np.nan)
-    return np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf").T
 
 
 def _index(fit: Fit, x: Predictors) -> pd.Index | None:

@@ -23,10 +23,11 @@ class Ends(NamedTuple):
 
 
 @quietly
-def interval_ends(profiles: Profiles, cutoff: float, low: Floats, high: Floats) -> Ends:
+def interval_ends(profiles: Profiles, cutoff: float | Floats, low: Floats, high: Floats) -> Ends:
     """Solve ``|r| = cutoff`` on both sides at once, by a safeguarded secant search in the distance from the estimate.
 
     An end that does not exist is ``low`` or ``high``, and one that could not be computed is NaN.
+    ``cutoff`` is one number, or B x 2.
     """
     search = _Search(profiles, cutoff, low, high)
     live = np.flatnonzero((search.room > 0) & np.isfinite(search.profiles.peak.loglik + search.profiles.estimate))
@@ -34,20 +35,25 @@ def interval_ends(profiles: Profiles, cutoff: float, low: Floats, high: Floats) 
         if not len(live):
             break
         live = search.advance(live, round_)
+    if profiles.targets.function is not None:
+        search.cross_poles()
     return Ends(search.value.reshape(-1, 2), search.corrected.reshape(-1, 2), search.excess.reshape(-1, 2))
 
 
 class _Search:
     """One search for each end. Distances are from the estimate, and a *miss* is by how much |r| passes the cutoff."""
 
-    def __init__(self, profiles: Profiles, cutoff: float, low: Floats, high: Floats) -> None:
+    def __init__(self, profiles: Profiles, cutoff: float | Floats, low: Floats, high: Floats) -> None:
         count = 2 * len(low)
-        self.profiles, self.cutoff = profiles.take(np.arange(count) // 2), cutoff
+        self.profiles, self.cutoff = (
+            profiles.take(np.arange(count) // 2),
+            np.broadcast_to(cutoff, (len(low), 2)).ravel(),
+        )
         self.side, self.bound = np.tile([-1.0, 1.0], len(low)), np.column_stack([low, high]).ravel()
         self.room = np.abs(self.bound - self.profiles.estimate)
         self.value = np.where(self.room == 0, self.bound, np.nan)
         self.corrected, self.excess = np.ones(count, bool), np.zeros(count)
-        self.distance = np.minimum(cutoff * self.profiles.scale, 0.7 * self.room)
+        self.distance = np.minimum(self.cutoff * self.profiles.scale, 0.7 * self.room)
 
         # The bracket. r* can pass the cutoff on the far side of the estimate, so only r is known to start inside.
         self.inner = np.zeros(count) if profiles.rule is None else -self.room.reshape(-1, 2)[:, ::-1].ravel()
@@ -56,7 +62,7 @@ class _Search:
         self.outer_failed, self.outer_sure = np.zeros(count, bool), np.zeros(count, bool)
 
         # The last point that was fitted, and how the coordinates were moving there.
-        self.last, self.last_miss, self.last_z = np.zeros(count), np.full(count, -cutoff), self.inner_z.copy()
+        self.last, self.last_miss, self.last_z = np.zeros(count), -self.cutoff, self.inner_z.copy()
         self.heading = self.profiles.ridge * self.side[:, None]
 
     def advance(self, live: Ints, round_: int) -> Ints:
@@ -64,7 +70,7 @@ class _Search:
         distance, side, profiles = self.distance[live], self.side[live], self.profiles.take(live)
         extrapolated = self.last_z[live] + (distance - self.last[live])[:, None] * self.heading[live]
         roots = profiles.at(profiles.estimate + side * distance, [extrapolated, self.inner_z[live]])
-        miss, last_miss = -side * roots.best - self.cutoff, self.last_miss[live]
+        miss, last_miss = -side * roots.best - self.cutoff[live], self.last_miss[live]
         # An unfinished search can only understate the profile, so it can show that a point is inside but not outside.
         inside, failed = miss < 0, np.isnan(miss) | (miss >= 0) & ~roots.sure
         slope = np.abs(roots.r) / distance if round_ == 0 else (miss - last_miss) / (distance - self.last[live])
@@ -82,6 +88,19 @@ class _Search:
         self.corrected[live[endless]] = True
         self.distance[live] = self._next(live, secant, inside, round_)
         return live[~(found | pinched | endless)]
+
+    def cross_poles(self) -> None:
+        """A ratio that reaches infinity comes back from the other side, and then neither end exists."""
+        opposite = np.arange(len(self.value)) ^ 1
+        ends = np.flatnonzero(np.isinf(self.value) & np.isfinite(self.value[opposite]) & self.profiles.peak.ok)
+        layout = self.profiles.objective.problem.layout
+        for overshoot in (0.003, 0.03) if len(ends) else ():
+            profiles = self.profiles.take(ends)
+            z = np.clip(self.last_z[ends] + overshoot * (self.last_z[ends] - profiles.peak.z), layout.low, layout.high)
+            psi = profiles.targets.linearised(z)[0]
+            crossed = self.side[ends] * (psi - self.value[opposite[ends]]) < 0
+            crossed &= np.abs(profiles.at(psi, [z]).best) < self.cutoff[opposite[ends]]
+            self.value[opposite[ends[crossed]]] = self.bound[opposite[ends[crossed]]]
 
     def _narrow(self, live: Ints, roots: Roots, miss: Floats, failed: Mask) -> None:
         inside = miss < 0

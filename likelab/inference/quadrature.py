@@ -30,6 +30,12 @@ SKEWS: dict[str, Callable[[Any], Array]] = {
     "BinomialProbs": lambda law: 1 - 2 * law.probs,
     "BinomialLogits": lambda law: -jnp.tanh(law.logits / 2),
 }
+# fmt: off
+SMOOTH = {
+    "Beta", "BetaBinomial", "BetaProportion", "Cauchy", "Chi2", "Gamma", "GammaPoisson", "Gumbel", "HalfCauchy",
+    "HalfNormal", "InverseGamma", "LogNormal", "Logistic", "NegativeBinomial2", "StudentT", "VonMises", "Weibull",
+}
+# fmt: on
 
 Nodes = Callable[[Array], tuple[Array, Array]]
 
@@ -43,6 +49,8 @@ class Rule:
     nodes: int
     ends: tuple[float, float] | None = None
     """The support, for a log-density that does not state one."""
+    smooth: bool = False
+    """Whether the family is known to be regular, so that only the quadrature itself can fail."""
 
     @property
     def is_exact(self) -> bool:
@@ -59,7 +67,8 @@ def rule_for(law: dist.Distribution) -> Rule:
         return Rule("linear", 2)
     if law.support is dist.constraints.boolean:
         return Rule("binary", 2, None if family else (0.0, 1.0))
-    return Rule("count", 256) if law.support.is_discrete else Rule("continuous", 320)
+    kind, nodes = ("count", 256) if law.support.is_discrete else ("continuous", 320)
+    return Rule(kind, nodes, smooth=family in SMOOTH)
 
 
 def distinct_rows(likelihood: Likelihood, z: Array, y: Array) -> tuple[Likelihood, Array, int]:
@@ -70,7 +79,7 @@ def distinct_rows(likelihood: Likelihood, z: Array, y: Array) -> tuple[Likelihoo
 
 
 def expect(rule: Rule, likelihood: Likelihood, z: Array, y: Array, term: Callable[[Array, Array], Any]) -> Any:
-    """Sum ``term(response, weights)`` over the nodes. Both have a value for each row; ``y`` is any possible response."""
+    """Sum ``term(response, weights)`` over the nodes. Both have a value a row; ``y`` is any possible response."""
     at = (_gauss_nodes if rule.kind in ("normal", "linear") else _weighted_nodes)(rule, likelihood, z, y)
 
     def block(indices: Array) -> Any:

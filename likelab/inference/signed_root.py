@@ -1,73 +1,26 @@
-"""The signed root of the likelihood ratio, r, and its third-order correction r* (Skovgaard 1996).
+"""The signed root of the likelihood ratio, r, and its third-order correction r*, for a batch of targets.
 
-    r = sign(estimate - psi) sqrt(2 (loglik(estimate) - loglik(constrained)))
-    r* = r + log(u / r) / r,  u = [inv(S) q]_psi |S| |j|**(1/2) / (|i| |j_nuisance|**(1/2))
-
-``S`` is the covariance of the scores at the two points, ``q`` that of the score with the log-likelihood ratio,
-``i`` the expected information and ``j`` the observed one. All expectations are under the estimate.
+r = sign(estimate - psi) sqrt(2 (loglik(estimate) - loglik(constrained)))
 """
 
 import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from likelab.inference import chord, diagnosis
-from likelab.inference.batching import kernel
-from likelab.inference.channels import derivatives_at, forward, gram
-from likelab.inference.constrained import Targets, constrain, constrained_root, constrained_summit, one_at_a_time
-from likelab.inference.moments import node_work
+from likelab.inference import chord, diagnosis, linear_rstar, skovgaard
+from likelab.inference.constrained import Targets, constrain, constrained_root, constrained_summit, nearest_point
 from likelab.inference.objective import Objective
-from likelab.inference.quadrature import Rule, distinct_rows, expect
+from likelab.inference.pivots import normal_quantile
+from likelab.inference.quadrature import Rule
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.inference.solver import Summit, magnitude
-from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
-from likelab.models.likelihood import Likelihood
+from likelab.models.arrays import Floats, Ints, Mask, quietly
 
 # Nearer the estimate than this, log(u / r) / r is 0 / 0 in floating point, and is interpolated.
 TOO_NEAR = 0.02
 CONTINUOUS_NODES = 128
-
-
-@kernel
-def _covariances(
-    shared: tuple[Rule, Likelihood], peak: Array, peak_root: Array, z: Array, root: Array, y: Array
-) -> Array:
-    """``i``, ``S`` and ``q`` side by side. Each point's root makes its ``j`` the identity."""
-    rule, (single, y, copies) = shared[0], distinct_rows(shared[1], peak, y)
-    top, other = derivatives_at(single, peak, peak_root), derivatives_at(single, z, root)
-
-    def term(response: Array, weights: Array) -> tuple[Array, Array, Array]:
-        (top_rows, scores), (rows, other_scores) = top.scores(response), other.scores(response)
-        weighted = weights * scores
-        other_scores, ratio = (jnp.where(weights > 0, part, 0.0) for part in (other_scores, top_rows - rows))
-        return top.products(weighted, scores), top.products(weighted, other_scores), weighted * ratio
-
-    own, cross, with_ratio = expect(rule, single, peak, y, term)
-    q = top.lifted(with_ratio).sum(axis=1, keepdims=True)
-    return copies * jnp.hstack([top.lifted_products(own, top), top.lifted_products(cross, other), q])
-
-
-@kernel
-def _curve_covariances(likelihood: Likelihood, peak: Array, peak_root: Array, z: Array, root: Array) -> Array:
-    """The same for a curve, where they have a closed form in the mean's Jacobians and the ratio of the two noises."""
-
-    def standardised(point: Array, basis: Array) -> tuple[Array, Array, Array, Array]:
-        mean, jacobian = forward(likelihood.mean, point, basis)
-        scale = likelihood.distribution(point).scale
-        noise_slope = basis[-1] / point[-1] if likelihood.free_noise else jnp.zeros_like(point)
-        return mean, scale, jacobian / scale, noise_slope
-
-    top_mean, _, top_jacobian, top_slope = standardised(peak, peak_root)
-    mean, scale, jacobian, slope = standardised(z, root)
-    ratio, n = peak[-1] / z[-1] if likelihood.free_noise else 1.0, likelihood.n
-    products = gram(top_jacobian, jnp.vstack([top_jacobian, jacobian, (top_mean - mean) / scale]))
-    own, cross, with_shift = products[:, : z.size], products[:, z.size : -1], products[:, -1]
-    information = own + 2 * n * jnp.outer(top_slope, top_slope)
-    scores = ratio * cross + 2 * ratio * jnp.outer(with_shift + n * ratio * top_slope, slope)
-    return jnp.column_stack([information, scores, ratio * with_shift + n * (ratio**2 - 1) * top_slope])
 
 
 class Roots(NamedTuple):
@@ -84,6 +37,14 @@ class Roots(NamedTuple):
     @property
     def best(self) -> Floats:
         return self.r + np.nan_to_num(self.correction)
+
+
+def _pivots(objective: Objective, z: Floats, errors: Floats, gradient: Floats) -> Ints:
+    """The coordinate that moves each target most, of those that are free to move."""
+    layout = objective.problem.layout
+    inside = (z > layout.low) & (z < layout.high)
+    leverage = np.abs(gradient) * np.where(errors > 0, errors, 1e-3 * magnitude(z))
+    return np.argmax(np.nan_to_num(leverage) * (inside + 1e-9), axis=1)
 
 
 @dataclass(frozen=True)
@@ -111,16 +72,16 @@ class Profiles:
         error, errors = lengths(spread), lengths(peak.spread(np.eye(peak.z.shape[1]), peak.root))
         known = error > 0
         ridge = np.vecdot(peak.root, (spread / error[:, None] / error[:, None])[:, None, :])
-        pivot = targets.argument
-        if targets.function is not None:
-            layout = objective.problem.layout
-            inside = (peak.z > layout.low) & (peak.z < layout.high)
-            pivot = np.argmax(
-                np.abs(gradient) * np.where(errors > 0, errors, 1e-3 * magnitude(peak.z)) * (inside + 1e-9), axis=1
-            )
+        scale = np.where(known, error, 0.1 * magnitude(estimate))
+        if not peak.ok.all():
+            # An estimate on an edge may be as near 0 as rounding allows, so the start also has a say in the size.
+            start = np.broadcast_to(objective.problem.layout.start, peak.z.shape)
+            at_start = np.nan_to_num(targets.linearised(start)[0], posinf=0.0, neginf=0.0)
+            lost = ~peak.ok & (scale < 1e-7 * magnitude(at_start))
+            scale, known = np.where(lost, 0.1 * magnitude(at_start), scale), known & ~lost
+        pivot = targets.argument if targets.function is None else _pivots(objective, peak.z, errors, gradient)
         if rule is not None and rule.kind == "continuous":
             rule = dataclasses.replace(rule, nodes=CONTINUOUS_NODES)
-        scale = np.where(known, error, 0.1 * magnitude(estimate))
         return cls(
             objective, targets, peak, rule, estimate, gradient, scale, np.nan_to_num(ridge * known[:, None]), pivot
         )
@@ -131,6 +92,19 @@ class Profiles:
             self.objective.take(members), self.targets.take(members), self.peak.take(members), self.rule, *arrays
         )
 
+    def cutoffs(self, level: float) -> Floats:
+        """B x 2: the size of the statistic at the lower and the upper end of an interval."""
+        problem, plain = self.objective.problem, np.full((len(self.pivot), 2), normal_quantile(level))
+        if self.rule is None or not problem.free_noise or problem.dof < 1:
+            return plain
+        return np.where(self.peak.ok[:, None], linear_rstar.cutoffs(problem, level)[self._of_noise * 1], plain)
+
+    @property
+    def _of_noise(self) -> Mask:
+        """Whether the target is the noise of a curve."""
+        problem = self.objective.problem
+        return (self.pivot == problem.size - 1) & (problem.free_noise and self.targets.function is None)
+
     def along_ridge(self, psi: Floats) -> Floats:
         return self.peak.z + (psi - self.estimate)[:, None] * self.ridge
 
@@ -139,9 +113,8 @@ class Profiles:
         problem, summit = self.objective.problem, Summit.empty(guesses[0])
         if self.targets.function is None:
             guesses = [np.where(np.eye(problem.size, dtype=bool)[self.pivot], psi[:, None], guess) for guess in guesses]
-        of_noise = problem.free_noise and self.targets.function is None and self.objective.penalty is None
         for wanted, route in (
-            (self.peak.ok & of_noise & (self.pivot == problem.size - 1), Profiles._rescaled),
+            (self.peak.ok & self._of_noise & (self.objective.penalty is None), Profiles._rescaled),
             (self.peak.ok & chord.suits(self.objective), Profiles._by_chord),
             (True, Profiles._by_solver),
         ):
@@ -164,13 +137,13 @@ class Profiles:
     def _by_chord(self, psi: Floats, guesses: list[Floats]) -> Summit:
         summit = chord.chord_summit(self.objective, self.targets, psi, guesses[0], self.peak.root)
         if self.rule is not None and (done := summit.converged).any():
-            objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient).take(done)
+            objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient, self.peak.z).take(done)
             basis = chord.conditional_basis(self.peak.root[done], self.gradient[done], self.pivot[done])
             summit.root[done] = constrained_root(objective, summit.z[done], basis)
         return summit
 
     def _by_solver(self, psi: Floats, guesses: list[Floats]) -> Summit:
-        objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient)
+        objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient, self.peak.z)
         summit = constrained_summit(objective, guesses)
         rough = np.isin(self.peak.cause, (Cause.KINK, Cause.ON_EDGE)) & ~summit.converged & (summit.value > -np.inf)
         if rough.any():
@@ -183,7 +156,28 @@ class Profiles:
     @quietly
     def at(self, psi: Floats, guesses: list[Floats], interpolate: bool = True) -> Roots:
         """Fit with each target held at ``psi``, from the best of the guesses."""
-        summit = self.summit_at(psi, guesses)
+        roots = self._roots(psi, guesses, interpolate)
+        if self.targets.function is None:
+            return roots
+        # Far from the estimate the pivot may be unable to meet the constraint, where another coordinate can.
+        start = np.broadcast_to(self.objective.problem.layout.start, self.peak.z.shape)
+        for origin, wanted in ((guesses[-1], ~roots.sure), (start, ~self.peak.ok)):
+            if len(members := np.flatnonzero(wanted)):
+                again = self.take(members)._from_afar(psi[members], origin[members])
+                higher = again.excess > roots.excess[members] - 1e-9 * (again.sure & ~roots.sure[members])
+                for mine, theirs in zip(roots, again, strict=True):
+                    mine[members[higher]] = theirs[higher]
+        return roots
+
+    def _from_afar(self, psi: Floats, origin: Floats) -> Roots:
+        """Move all the coordinates to meet the constraint, and choose the pivot there."""
+        errors = np.where(self.peak.ok[:, None], lengths(self.peak.root), magnitude(origin))
+        z, gradient = nearest_point(self.objective, self.targets, psi, origin, errors)
+        moved = dataclasses.replace(self, gradient=gradient, pivot=_pivots(self.objective, z, errors, gradient))
+        return moved._roots(psi, [z], interpolate=False)
+
+    def _roots(self, psi: Floats, guesses: list[Floats], interpolate: bool) -> Roots:
+        summit, problem = self.summit_at(psi, guesses), self.objective.problem
         fall = self.peak.loglik - summit.value
         r = np.where(np.isfinite(fall), np.sign(self.estimate - psi) * np.sqrt(2 * np.maximum(fall, 0)), np.nan)
         correction = np.full(len(r), np.nan)
@@ -196,21 +190,15 @@ class Profiles:
                 correction[plain] = self.take(plain)._correction(r[plain], summit.take(plain))
             if near.any():
                 correction[near] = self.take(near)._interpolated(r[near])
+            if problem.free_noise and (missing := self.peak.ok & np.isnan(correction) & ~self._of_noise).any():
+                # Estimating the noise needs allowing for even where a bound or a plateau has stopped the curve.
+                correction[missing] = linear_rstar.correction(problem, r[missing])
         return Roots(r, correction, summit.z, summit.converged | (summit.decrement < 0.05), -fall)
 
     def _correction(self, r: Floats, summit: Summit) -> Floats:
         assert self.rule is not None
-        size, objective, members = summit.z.shape[1], self.objective, np.arange(len(r))
-        likelihood, points = objective.problem.likelihood, (self.peak.z, self.peak.root, summit.z, summit.root)
-        if likelihood.least_squares:
-            found = _curve_covariances(likelihood, *points, work=one_at_a_time(len(r), objective.work))
-        else:
-            work = one_at_a_time(len(r), node_work(objective, self.rule))
-            found = _covariances((self.rule, likelihood), *points, objective.data, work=work)
-        # By Cramer's rule, |S| times the target's element of inv(S) q is |S| with q in the pivot's column.
-        found[members, :, size + self.pivot] = found[:, :, -1]
-        u = np.linalg.det(found[:, :, size:-1]) / np.linalg.det(found[:, :, :size])
-        correction = np.log(np.sign(self.gradient[members, self.pivot]) * u / r) / r
+        u = skovgaard.statistic(self.objective, self.rule, self.peak, summit, self.pivot)
+        correction = np.log(np.sign(self.gradient[np.arange(len(r)), self.pivot]) * u / r) / r
         return np.where(np.isfinite(correction), correction, np.nan)
 
     def _interpolated(self, r: Floats) -> Floats:

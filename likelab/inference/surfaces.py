@@ -1,5 +1,6 @@
 """The profile log-likelihood at given values of one or two rows, and its contours."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from scipy import special
 from likelab.inference.constrained import constrained_summit
 from likelab.inference.fitted import Fitted
 from likelab.inference.interval_routes import maximum_likelihood, row_bounds, row_targets
+from likelab.inference.objective import Local, Objective
 from likelab.inference.results import Fit, checked
 from likelab.inference.signed_root import Profiles
 from likelab.inference.solution import lengths
+from likelab.inference.solver import climb
 from likelab.models.arrays import Floats, Ints, quietly
 from likelab.models.errors import ModelError
 from likelab.models.limits import confidence, whole_number
@@ -65,6 +68,9 @@ def _of_one(fitted: Fitted, rows: Ints, psi: Floats) -> Floats:
         summit.put(left[higher], again.take(higher))
         if not again.converged[higher].any():
             break
+    if targets.function is not None and len(left := np.flatnonzero(~summit.converged)):
+        rise = profiles.take(left).at(psi[left, 0], [profiles.peak.z[left]]).excess
+        summit.value[left] = np.fmax(summit.value[left], profiles.peak.loglik[left] + rise)
     return summit.value
 
 
@@ -82,9 +88,28 @@ def _of_two(fitted: Fitted, rows: Ints, psi: Floats) -> Floats:
     if not problem.basis:
         return constrained_summit(objective, [z, peak]).value
     if not problem.least_squares:
-        raise ModelError("A two-parameter profile of a censored built-in model is not available. Write it as a Curve.")
+        return _held_weights(objective, fitted, rows, psi, z)
     # In a linear model the other weights follow the ridge exactly.
     return objective.value(z)
+
+
+@dataclass(frozen=True)
+class _Sheared(Objective):
+    """An objective in other linear coordinates ``w``, with ``z = w @ shear.T``."""
+
+    shear: Floats = field(kw_only=True)
+
+    def local(self, z: Floats, basis: Floats, heading: Floats | None = None) -> Local:
+        return super().local(z @ self.shear.T, self.shear @ basis)._replace(z=z.copy())
+
+
+def _held_weights(objective: Objective, fitted: Fitted, rows: Ints, psi: Floats, z: Floats) -> Floats:
+    """For a censored linear model: make each held weight a coordinate, in place of the first that it involves."""
+    to_sheared, held = np.eye(z.shape[1]), np.isin(np.arange(z.shape[1]), rows)
+    to_sheared[rows] = fitted.gradients[0, rows]
+    start = z @ to_sheared.T
+    start[:, rows] = psi - fitted.problem.shift[rows]
+    return climb(_Sheared(**vars(objective.holding(held)), shear=np.linalg.inv(to_sheared)), start).value
 
 
 @quietly

@@ -1,17 +1,17 @@
 """The public calls for covariances, intervals and bias."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likelab.inference import bias_routes, interval_routes
+from likelab.inference.alerts import warn_user
 from likelab.inference.bootstrap import REPLICATES, bootstrap
 from likelab.inference.covariance_routes import covariance_root
 from likelab.inference.results import Fit, checked
 from likelab.inference.solution import MAXIMA, Cause
-from likelab.models.errors import FitWarning, ModelError
+from likelab.models.errors import ModelError
 from likelab.models.limits import confidence, one_of
 from likelab.models.parameters import quoted
 
@@ -23,7 +23,10 @@ def covariance(fit: Fit, method: str | None = None, *, replicates: int = REPLICA
     the estimate. ``least-squares`` is ``RSS / (N - D) * inv(J'J)``. ``sandwich`` and ``hc3`` do not assume the model's
     noise. ``bootstrap`` is the spread of ``replicates`` refits of simulated data.
     """
-    return checked(fit).covariance_from(covariance_root(fit.fitted, method, replicates, seed))
+    root = covariance_root(checked(fit).fitted, method, replicates, seed)
+    if method == "hc3" and np.isnan(root).all():
+        warn_user("HC3 is NaN: one row has leverage 1, so the data say nothing about its noise. Use 'sandwich'.")
+    return fit.covariance_from(root)
 
 
 def intervals(
@@ -40,11 +43,12 @@ def intervals(
     columns = {"estimate": fitted.values[0], "lower": found.lower, "upper": found.upper, "method": found.methods}
     table = pd.DataFrame(columns, fit.problem.names)
     if found.excess > 1e-3 and fitted.solution.cause[0] in MAXIMA:
-        _warn(
-            f"The log-likelihood is higher by {found.excess:.3g} elsewhere, so the fit is only a local maximum. Refit from another start."
+        warn_user(
+            f"The log-likelihood is higher by {found.excess:.3g} elsewhere, so the fit is only a local maximum. "
+            "Refit from another start."
         )
     if fit.status == "ok" and (missing := np.isnan(found.lower) | np.isnan(found.upper)).any():
-        _warn(f"An end of the interval of {quoted(table.index[missing])} could not be computed, and is NaN.")
+        warn_user(f"An end of the interval of {quoted(table.index[missing])} could not be computed, and is NaN.")
     return table
 
 
@@ -76,7 +80,3 @@ def bias(fit: Fit, *, method: str = "auto", replicates: int = REPLICATES, seed: 
         "method": methods,
     }
     return pd.DataFrame(columns, problem.names)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=3)
