@@ -10,23 +10,33 @@ import numpy as np
 from likelab.inference import diagnosis
 from likelab.inference.diagnosis import FLAT
 from likelab.inference.objective import Objective
-from likelab.inference.restarts import restart
+from likelab.inference.restarts import explore, past_infinity, restart
+from likelab.inference.rivals import suspicion, unmirror
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.inference.solver import Summit, climb, magnitude
 from likelab.inference.sprint import sprint, suits
-from likelab.inference.whitening import diagonal_matrices
+from likelab.inference.whitening import diagonal_matrices, diagonals
 from likelab.models.arrays import EPS, Floats, Ints, Mask, quietly
 from likelab.models.problem import Problem
 
 # Up to this many hard searches each get every effort; more share a smaller one, so that they cannot hold up a batch.
 FEW = 8
+# A lone curve this small spends more time on the host than in the kernels, so it too takes the compiled loop.
+SMALL_CURVE, SMALL_WORK = 6, 10_000
+# The array elements that one step of all the other starts together may touch.
+SEARCH_BUDGET = 2_000_000
 
 
 def solve(problem: Problem, y: Floats) -> Solution:
     """Fit each row of ``y``."""
     objective = Objective.of(problem, y)
     start = starts(objective)
-    return conclude(objective, ascend(objective, start, steps=1500 if len(y) <= FEW else 150), start)
+    summit = ascend(objective, start, steps=1500 if len(y) <= FEW else 150)
+    # Round starts are where autodiff meets the corner of abs or clip, and may see no slope although there is one.
+    if (unmoved := summit.converged & (summit.z == start).all(axis=1)).any():
+        nudged = start[unmoved] + 1e-3 * summit.root[unmoved].sum(axis=2)
+        summit.put(unmoved, climb(objective.take(unmoved), np.clip(nudged, problem.layout.low, problem.layout.high)))
+    return conclude(objective, summit, start)
 
 
 def starts(objective: Objective) -> Floats:
@@ -40,7 +50,7 @@ def starts(objective: Objective) -> Floats:
 
 def ascend(objective: Objective, start: Floats, **settings: Any) -> Summit:
     """Climb from each start, by the quickest way that the batch allows. The settings are those of ``climb``."""
-    if not suits(objective):
+    if not (suits(objective) or _is_small_curve(objective)):
         return climb(objective, start, **settings)
     summit = sprint(objective, start)
     if len(left := np.flatnonzero(~summit.converged)):
@@ -48,17 +58,23 @@ def ascend(objective: Objective, start: Floats, **settings: Any) -> Summit:
     return summit
 
 
+def _is_small_curve(objective: Objective) -> bool:
+    problem = objective.problem
+    plain = len(objective.source) == 1 and objective.penalty is None and problem.least_squares and not problem.basis
+    return plain and 0 < problem.size - problem.free_noise <= SMALL_CURVE and objective.work <= SMALL_WORK
+
+
 @quietly
 def conclude(objective: Objective, summit: Summit, start: Floats) -> Solution:
     """Give each search its status, after one more effort for those that failed."""
     problem = objective.problem
     summit.converged[:] &= ~diagnosis.doubtful(objective, summit, start)
-    solution = regular_solution(problem, summit)
+    unmirror(objective, summit, start)
+    solution, suspect = regular_solution(problem, summit), suspicion(objective, summit)
     odd = ~summit.converged | _at_bound(problem, summit).any(axis=1) | diagnosis.entangled(summit)
-    if problem.free_noise:
-        odd |= _perfect(objective, summit)
+    odd |= (suspect > 0) | (_perfect(objective, summit) if problem.free_noise else _blurred(summit, 1e-3))
     if odd.any():
-        solution.put(odd, _Inquiry(objective.take(odd), summit.take(odd), start[odd]).run())
+        solution.put(odd, _Inquiry(objective.take(odd), summit.take(odd), start[odd], suspect[odd]).run())
     return solution
 
 
@@ -74,22 +90,24 @@ def _at_bound(problem: Problem, summit: Summit) -> Mask:
     return summit.pinned | (summit.converged[:, None] & (gap < 1e-7 * lengths(summit.root)))
 
 
+def _blurred(summit: Summit, share: float) -> Mask:
+    """Searches where the rounding of some coordinate is more than this share of its conditional error."""
+    conditional = np.abs(diagonals(summit.root))
+    return ((EPS * np.abs(summit.z) > share * conditional) & (conditional > 0)).any(axis=1)
+
+
 def _perfect(objective: Objective, summit: Summit) -> Mask:
     """Curves whose residuals are only the rounding of y, or of the parameters."""
-    at_floor = summit.z[:, -1] <= 32 * objective.noise_floor[objective.source]
-    conditional = np.abs(summit.root.diagonal(axis1=1, axis2=2))[:, :-1]
-    blurred = (EPS * np.abs(summit.z[:, :-1]) > conditional) & (conditional > 0)
-    return np.isfinite(summit.value) & (
-        at_floor | (blurred.any(axis=1) & (summit.z[:, -1] < 1e9 * objective.noise_floor[objective.source]))
-    )
+    noise = summit.z[:, -1] / objective.noise_floor[objective.source]
+    return np.isfinite(summit.value) & ((noise <= 32) | (_blurred(summit, 1.0) & (noise < 1e9)))
 
 
 class _Inquiry:
     """The tests for odd searches, in order. Each explains some, or holds coordinates so that the rest can converge."""
 
-    def __init__(self, objective: Objective, summit: Summit, start: Floats) -> None:
+    def __init__(self, objective: Objective, summit: Summit, start: Floats, suspect: Floats) -> None:
         self.objective, self.summit, self.start = objective.holding(np.zeros(start.shape, bool)), summit, start
-        self.problem = objective.problem
+        self.problem, self.suspect = objective.problem, suspect
         self.cause = np.zeros(len(start), np.int8)
         self.blame, self.infinite = np.zeros(start.shape, bool), np.zeros(start.shape)
         self.loose = np.zeros(summit.root.shape)
@@ -97,13 +115,23 @@ class _Inquiry:
         self.spare = np.zeros(len(start), int)
 
     def run(self) -> Solution:
-        for test in (self._singular, self._restart, self._on_bound, self._redundant, self._runaway, self._rough):
-            wanted = ~self.closed if test in (self._singular, self._on_bound, self._redundant) else self._unexplained()
+        for test, converged_too in (
+            (self._singular, True),
+            (self._restart, False),
+            (self._outclimb, True),
+            (self._on_bound, True),
+            (self._redundant, True),
+            (self._runaway, False),
+            (self._rough, False),
+            (self._redundant, False),
+        ):
+            wanted = ~self.closed if converged_too else self._unexplained()
             if wanted.any():
                 test(np.flatnonzero(wanted))
         left = np.flatnonzero(self._unexplained())
         self._close(left, Cause.STALLED, ~self.objective.held[left])
 
+        unmirror(self.objective, self.summit, self.start)
         solution = regular_solution(self.problem, self.summit)
         if self.problem.free_noise:
             # A redundant parameter uses up no degree of freedom.
@@ -144,8 +172,8 @@ class _Inquiry:
         if self.problem.free_noise:
             perfect = members[_perfect(objective, summit)]
             self._close(perfect, Cause.NO_RESIDUALS, np.eye(self.problem.size, dtype=bool)[-1])
-        elif not self.problem.least_squares and len(members := members[~summit.converged]):
-            rows = diagnosis.spikes(self.objective.take(members), self.summit.z[members])
+        elif not self.problem.least_squares and len(members := members[~summit.converged | _blurred(summit, 1e-3)]):
+            rows = diagnosis.spikes(self.objective.take(members), self.summit.take(members))
             if len(spiked := members[rows.any(axis=1)]):
                 objective, z = self.objective.take(spiked), self.summit.z[spiked]
                 self._close(
@@ -155,34 +183,82 @@ class _Inquiry:
                 )
 
     def _restart(self, members: Ints) -> None:
-        few = len(members) <= FEW and self.objective.work < 200_000
-        again = climb(
-            self.objective.take(members), self.start[members], cautious=False, damping=1.0, steps=300 if few else 60
-        )
-        self._adopt(members, again, self.start[members])
-        for tries, screened, steps in ((4, 40, 150), (32, 1000, 600)) if few else ((2, 20, 50),):
-            if len(members := members[~self.summit.converged[members] | (tries == 4)]):
-                summits, begun = restart(
-                    self.objective.take(members), self.start[members], tries=tries, screened=screened, steps=steps
-                )
-                self._adopt(np.repeat(members, tries), summits, begun)
+        if not len(members := members[~self._merely_redundant(members)]):
+            return
+        everyone, few = members, len(members) <= FEW
+        objective, start = self.objective.take(members), self.start[members]
+        steps = objective.affordable_steps(300 if few else 60)
+        self._adopt(members, climb(objective, start, cautious=False, damping=1.0, steps=steps), start)
+        owners, beyond = past_infinity(objective, self.summit.z[members], start)
+        if len(owners):
+            self._adopt(members[owners], climb(objective.take(owners), beyond, steps=steps // 3), beyond)
+        rounds = ((self._affordable(4), 10, 150), (self._affordable(32), 32, 600)) if few else ((2, 10, 50),)
+        for tries, screened, steps in rounds:
+            objective, start = self.objective.take(members), self.start[members]
+            summits, begun = restart(objective, start, tries=tries, screened=screened * tries, steps=steps)
+            self._adopt(np.repeat(members, tries), summits, begun)
+            if not len(members := members[~self.summit.converged[members]]):
+                break
+        self.suspect[everyone] = suspicion(self.objective.take(everyone), self.summit.take(everyone))
         hopeless = np.flatnonzero(self._unexplained() & (self.summit.value == -np.inf))
         self._close(hopeless, Cause.NOT_FINITE, ~self.objective.held[hopeless])
         if len(members := np.flatnonzero(self._unexplained())):
             self._singular(members)
 
+    def _merely_redundant(self, members: Ints) -> Mask:
+        """The searches that fit well once their spare coordinates are held. No other start would converge."""
+        objective, start = self.objective.take(members), self.start[members]
+        spare = diagnosis.redundancy(objective, self.summit.z[members], start).spare
+        if (hit := spare.any(axis=1)).any():
+            reduced = climb(objective.holding(spare).take(hit), start[hit], steps=50)
+            # On a plateau coordinates also seem spare, but then the fit is poor.
+            good = reduced.converged & (suspicion(objective.take(hit), reduced) <= 0)
+            good &= reduced.value > self.summit.value[members[hit]] - 1e-3
+            reduced.converged[:] = False
+            self.summit.put(members[hit][good], reduced.take(good))
+            hit[hit] = good
+        return hit
+
+    def _affordable(self, tries: int) -> int:
+        return int(np.clip(SEARCH_BUDGET // self.objective.step_cost, 2, tries))
+
+    def _outclimb(self, members: Ints) -> None:
+        """Look for higher maxima, worst fit first. Failures in a row show that the model is at fault, not the start."""
+        # Many small maxima of a mixture fit a few close values, so one that is only a little higher is no better.
+        clearly, failures = 1.0 if self.problem.least_squares else 5.0, 0
+        for member in members[np.argsort(-self.suspect[members], kind="stable")]:
+            if self.suspect[member] <= 0 or failures == 3:
+                return
+            one = np.array([member])
+            objective, before = self.objective.take(one), self.summit.take(one)
+            for _ in range(3):
+                reached = self.summit.take(one)
+                tries, begun = explore(objective, self.start[one], reached, self._affordable(64), clearly)
+                # A likelihood other than a curve's may be on its way to a singularity, unless it has converged.
+                margin = np.where(tries.converged, clearly, 10.0 if self.problem.least_squares else np.inf)
+                if not (higher := tries.value > reached.value + margin).any():
+                    break
+                self._adopt(np.full(higher.sum(), member), tries.take(higher), begun[higher])
+                if suspicion(objective, self.summit.take(one))[0] <= 0:
+                    break
+            self.blame[member] = np.abs(self.summit.z[member] - before.z[0]) > lengths(before.root[0])
+            failures = 0 if self.summit.value[member] > before.value[0] else failures + 1
+            if self.summit.value[member] > before.value[0]:
+                self._singular(one)
+
     def _adopt(self, members: Ints, tries: Summit, begun: Floats) -> None:
         """Take each try that is higher, or as high and converged. Among equals, take the one nearest the start."""
-        objective = self.objective.take(members)
+        objective, start = self.objective.take(members), self.start[members]
         tries.converged[:] &= ~diagnosis.doubtful(objective, tries, begun)
         singular = np.zeros(len(members), bool)
         if not self.problem.least_squares:
-            singular = diagnosis.spikes(objective, tries.z).any(axis=1) & np.isfinite(self.summit.value[members])
-        distance = np.abs((tries.z - self.start[members]) / magnitude(tries.z, self.start[members])).sum(axis=1)
+            singular = diagnosis.spikes(objective, tries).any(axis=1) & np.isfinite(self.summit.value[members])
+        distance = np.abs((tries.z - start) / magnitude(tries.z, start)).sum(axis=1)
         for k in np.argsort(distance, kind="stable"):
             member, gain = members[k], tries.value[k] - self.summit.value[members[k]]
             finishes = tries.converged[k] and not self.summit.converged[member]
-            if not singular[k] and gain > (-FLAT if finishes else FLAT if tries.converged[k] else 1e-3):
+            needed = -FLAT if finishes else FLAT if tries.converged[k] else 1e-3
+            if not singular[k] and gain > needed:
                 self.summit.put(np.array([member]), tries.take(np.array([k])))
 
     def _on_bound(self, members: Ints) -> None:
@@ -194,14 +270,17 @@ class _Inquiry:
         members, stopped, z = members[hit], stopped[hit], summit.z[hit]
         exact = np.where(stopped, np.where(z - layout.low < layout.high - z, layout.low, layout.high), z)
         # Where the derivatives are not finite on the bound itself, stay a hair inside it.
-        usable = (
-            self.objective.take(members).local(exact, diagonal_matrices(magnitude(z))).value > summit.value[hit] - FLAT
-        )
+        there = self.objective.take(members).local(exact, diagonal_matrices(magnitude(z)))
+        usable = there.value > summit.value[hit] - FLAT
         self._hold(members, stopped, np.where(usable[:, None], exact, z))
         self._mark(members, Cause.ON_BOUND, stopped)
 
     def _redundant(self, members: Ints) -> None:
         members = members[(~self.summit.converged | diagnosis.entangled(self.summit))[members]]
+        if len(members) and not self.problem.least_squares:
+            # An edge of the support can determine what the derivatives do not, as for the ends of a uniform.
+            objective = self.objective.take(members)
+            members = members[~diagnosis.on_cliff(objective, self.summit.z[members], self.start[members])]
         if not len(members):
             return
         found = diagnosis.redundancy(self.objective.take(members), self.summit.z[members], self.start[members])
@@ -215,10 +294,10 @@ class _Inquiry:
         worse = ~(self.summit.value[members] > before.value - FLAT) | ~self.summit.converged[members]
         if worse.any():
             self._hold(members[worse], found.spare[worse], before.z[worse])
-        on_bound = self.blame[members]
+        on_bound = self.blame[members] & (self.cause[members] != Cause.OK)[:, None]
         self.loose[members] = diagnosis.null_directions(unreduced, self.summit.z[members], found)
         self._mark(members, Cause.UNIDENTIFIED, found.involved, found.involved | on_bound)
-        self.spare[members] = found.spare.sum(axis=1)
+        self.spare[members] += found.spare.sum(axis=1)
 
     def _runaway(self, members: Ints) -> None:
         far = diagnosis.horizon(self.objective.take(members), self.summit.take(members), self.start[members])
@@ -229,7 +308,10 @@ class _Inquiry:
             self.summit.put(members[higher][reached], beyond.take(reached))
         travelled = (np.abs(self.summit.z) > 1e6 * magnitude(self.start)).any(axis=1)[members]
         hit = far.level.any(axis=(1, 2)) & ~self.summit.converged[members] & ((far.gain < 0.5) | travelled)
-        members, level, moved = members[hit], far.level[hit], far.moved[hit]
+        if not hit.any():
+            return
+        members, level = members[hit], far.level[hit]
+        moved = far.moved[hit] | ~diagnosis.borne_out(self.objective.take(members), self.summit.take(members))
         direction = level[:, 1] * 1.0 - level[:, 0]
         endless = np.isinf(np.where(direction > 0, self.problem.layout.high, self.problem.layout.low)) & (
             direction != 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr
 
-from likelab.inference.objective import Objective, row_values
+from likelab.inference.objective import Objective
 from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit, climb, magnitude
 from likelab.inference.whitening import diagonal_matrices, diagonals
@@ -13,7 +13,8 @@ from likelab.models.arrays import EPS, Floats, Mask, quietly
 
 # Two log-likelihoods closer than this are equal.
 FLAT = 1e-6
-SPIKE_WIDTH = 1e-12
+# Relative to y: a search that is still rising is singular below the first width, and any search below the second.
+SPIKE_WIDTH, ROUNDING_WIDTH = 1e-12, 8 * EPS
 NULL = 1e-12
 
 
@@ -24,11 +25,14 @@ def _each_axis(objective: Objective, z: Floats, moves: Floats) -> tuple[Objectiv
 
 
 @quietly
-def spikes(objective: Objective, z: Floats) -> Mask:
+def spikes(objective: Objective, summit: Summit) -> Mask:
     """B x N: the rows whose density is so narrow that the last digits of y matter. Only a singularity is."""
-    likelihood, y = objective.problem.likelihood, objective.data
-    nudge = SPIKE_WIDTH * magnitude(np.abs(y).max(axis=1, keepdims=True))
-    here, above, below = (row_values(likelihood, z, y + side * nudge, work=objective.work) for side in (0, 1, -1))
+    y = objective.data
+    # Where all of y is one value, there is no spread for any density to match.
+    constant = (np.ptp(y, axis=1) == 0) & (summit.value > 0)
+    width = np.select([summit.converged, constant], [ROUNDING_WIDTH, 1e-6], SPIKE_WIDTH)
+    nudge = (width * magnitude(np.abs(y).max(axis=1)))[:, None]
+    here, above, below = (objective.rows(summit.z, y + side * nudge) for side in (0, 1, -1))
     falls = [np.where(np.isfinite(moved), here - moved, np.nan) for moved in (above, below)]
     return (here + np.log(nudge) > -25) & (np.fmin(*falls) > 0.3)
 
@@ -38,9 +42,7 @@ def spike_makers(objective: Objective, z: Floats, start: Floats, rows: Mask) -> 
     """The coordinates that the height of the spikes hangs on."""
     back = 0.1 * np.where(z == start, magnitude(z), start - z)
     probes, points = _each_axis(objective, z, back)
-    likelihood = objective.problem.likelihood
-    moved = row_values(likelihood, points, probes.data, work=objective.work).reshape(*z.shape, -1)
-    fall = row_values(likelihood, z, objective.data, work=objective.work)[:, None, :] - moved
+    fall = objective.rows(z)[:, None, :] - probes.rows(points).reshape(*z.shape, -1)
     return (~(fall < 2) & rows[:, None, :]).any(axis=2) & ~objective.held
 
 
@@ -89,11 +91,41 @@ def redundancy(objective: Objective, z: Floats, start: Floats) -> Redundancy:
         best[members[higher]], generic[members[higher]] = rank[higher], vectors[higher]
     found = Redundancy(np.zeros_like(free), np.zeros_like(free))
     for b in np.flatnonzero((best >= 0) & (best < free.sum(axis=1))):
-        null = generic[b, best[b] :] * free[b]
-        missing = free[b].sum() - best[b]
+        null, missing = generic[b, best[b] :] * free[b], free[b].sum() - best[b]
+        # A threshold has no derivative either, but the values show its effect.
+        if (alone := lengths(null.T) > 1 - 1e-9).any():
+            stepped = alone & _has_effect(objective.take(np.array([b])), z[b : b + 1], start[b : b + 1])[0]
+            null, missing = null * ~stepped, missing - stepped.sum()
         found.involved[b] = lengths(null.T) > 1e-6
-        found.spare[b, size - 1 - qr(np.round(null[:, ::-1], 6), mode="r", pivoting=True)[1][:missing]] = True
+        last_first = qr(np.round(null[:, ::-1], 6), mode="r", pivoting=True)[1]
+        found.spare[b, size - 1 - last_first[:missing]] = True
     return found
+
+
+@quietly
+def on_cliff(objective: Objective, z: Floats, start: Floats) -> Mask:
+    """The searches that stand right beside values for which the data are impossible."""
+    falls = _falls(objective, z, 1e-7 * magnitude(z, start)[:, None, :])
+    return (np.isinf(falls).any(axis=(1, 2)) & ~objective.held).any(axis=1)
+
+
+def _has_effect(objective: Objective, z: Floats, start: Floats) -> Mask:
+    """The coordinates that change the value when they alone move, by any amount."""
+    return (np.abs(_falls(objective, z, _ladder(z, start))) > 1e3 * FLAT).any(axis=(1, 2))
+
+
+def _ladder(z: Floats, start: Floats) -> Floats:
+    """B x K x P distances, from the rounding of each coordinate to far beyond its size."""
+    largest = magnitude(z, magnitude(start))
+    return np.geomspace(1e-15 * np.maximum(magnitude(z, start), 1e-25 * largest), 1e3 * largest, 48, axis=1)
+
+
+def _falls(objective: Objective, z: Floats, ladder: Floats) -> Floats:
+    """B x 2 x K x P: how far the value falls at each distance to either side."""
+    layout, moves = objective.problem.layout, np.stack([ladder, -ladder], axis=1)
+    probes, points = _each_axis(objective, z, moves)
+    there = probes.value(np.clip(points, layout.low, layout.high)).reshape(moves.shape)
+    return objective.value(z)[:, None, None, None] - there
 
 
 @quietly
@@ -132,33 +164,46 @@ class Horizon(NamedTuple):
 def horizon(objective: Objective, summit: Summit, start: Floats) -> Horizon:
     """Hold each poorly determined coordinate far to either side, and fit the rest again."""
     (count, size), layout = summit.z.shape, objective.problem.layout
-    unit, errors = magnitude(summit.z, start), lengths(summit.root)
+    unit, errors = magnitude(summit.z, magnitude(start)), lengths(summit.root)
     weak = ~(errors < unit / 2) & ~objective.held
     found = Horizon(np.zeros((count, 2, size), bool), np.zeros_like(weak), summit.z.copy(), np.zeros(count))
     member, side, axis = np.nonzero(np.stack([weak, weak], axis=1))
     if not len(member):
         return found
-    z, held = summit.z[member], np.eye(size, dtype=bool)[axis]
+    z, held, sign = summit.z[member], np.eye(size, dtype=bool)[axis], 2 * side - 1
     room = np.where(side[:, None] == 1, layout.high - z, z - layout.low)[held]
     distance = np.minimum(3 * unit[member, axis], 0.999 * room)
-    move = (distance * (2 * side - 1))[:, None]
+    target = z[held] + sign * distance
+    # From very far out a step back is still at infinity, or past it on the other side, so go back all the way.
+    home = magnitude(start)[member, axis]
+    returning = (sign * z[held] < -1e3 * home) & (distance > np.abs(z[held]) / 2)
+    target = np.clip(np.where(returning, -sign * home, target), layout.low[axis], layout.high[axis])
+
     row = np.nan_to_num(summit.root[member, axis] / errors[member, axis, None])
     ridge = np.nan_to_num(np.vecdot(summit.root[member], row[:, None, :]) / errors[member, axis, None])
     probes = objective.take(member).holding(held)
-    alone = z + move * held
-    together = np.clip(np.where(held, alone, z + move * ridge), layout.low, layout.high)
-    begin = np.where((probes.value(together) > probes.value(alone))[:, None], together, alone)
-    reached = climb(probes, begin, steps=60, goal=summit.value[member] - FLAT)
+    scaled = z * np.nan_to_num(target / z[held], posinf=1.0, neginf=1.0)[:, None]
+    followers = np.stack([z, z + (target - z[held])[:, None] * ridge, scaled, start[member]])
+    guesses = np.clip(np.where(held, target[:, None], np.where(probes.held, z, followers)), layout.low, layout.high)
+    begin = guesses[np.argmax([probes.value(guess) for guess in guesses], axis=0), np.arange(len(z))]
+    reached = climb(probes, begin, steps=probes.affordable_steps(60), goal=summit.value[member] - FLAT)
     level = (reached.value >= summit.value[member] - FLAT) & (distance > 1e-3 * unit[member, axis])
     found.level[member, side, axis] = level
     shift = np.abs(reached.z - z)
     np.logical_or.at(found.moved, member, level[:, None] & (shift > 1e-2 * np.abs(z)) & (shift > 1e-7 * errors[member]))
-    order = np.argsort(reached.value)
-    found.highest[member[order]], found.gain[member[order]] = (
-        reached.z[order],
-        (reached.value - summit.value[member])[order],
-    )
+    for probe in np.argsort(reached.value):
+        found.highest[member[probe]] = reached.z[probe]
+        found.gain[member[probe]] = reached.value[probe] - summit.value[member[probe]]
     return found
+
+
+@quietly
+def borne_out(objective: Objective, summit: Summit) -> Mask:
+    """B x P: whether the values along each coordinate are those of a parabola with the curvature that was found."""
+    unit = magnitude(summit.z)
+    step = 0.01 * unit / np.sqrt(diagonals(objective.local(summit.z, diagonal_matrices(unit)).information))
+    falls = _falls(objective, summit.z, np.nan_to_num(step, posinf=0)[:, None, :]).mean(axis=(1, 2))
+    return np.abs(np.log(falls / 5e-5)) < 1
 
 
 @quietly
@@ -204,12 +249,8 @@ class Corners(NamedTuple):
 
 @quietly
 def corners(objective: Objective, z: Floats, start: Floats, fall: float = FLAT) -> Corners:
-    unit, layout = magnitude(z, start), objective.problem.layout
-    ladder = 10.0 ** np.arange(-15, 3, 0.5)[:, None] * unit[:, None, :]
-    probes, points = _each_axis(objective, z, np.stack([ladder, -ladder], axis=1))
-    here = objective.local(z, diagonal_matrices(unit))
-    falls = np.repeat(here.value, 2 * ladder[0].size) - probes.value(np.clip(points, layout.low, layout.high))
-    falls = falls.reshape(len(z), 2, *ladder.shape[1:])
+    unit, ladder = magnitude(z, start), _ladder(z, start)
+    here, falls = objective.local(z, diagonal_matrices(unit)), _falls(objective, z, ladder)
     enough = np.abs(falls).sum(axis=1) > np.maximum(fall, 1e3 * EPS * np.abs(here.value))[:, None, None]
     rung = np.argmax(enough, axis=1)[:, None, :]
     distance = np.take_along_axis(ladder, rung, axis=1)[:, 0]

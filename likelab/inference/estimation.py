@@ -10,11 +10,13 @@ from likelab.inference import autodiff, closed_form
 from likelab.inference.batching import kernel
 from likelab.inference.objective import Objective
 from likelab.inference.solution import Cause, Solution
+from likelab.inference.solver import magnitude
 from likelab.models.arrays import Array, Floats, float64
 from likelab.models.densities import support_ends
 from likelab.models.errors import DataError, ModelError
 from likelab.models.likelihood import Likelihood
 from likelab.models.limits import one_of
+from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
 
 METHODS = ("auto", "analytic", "autodiff", "firth")
@@ -40,12 +42,30 @@ def route_for(problem: Problem, method: str) -> str:
 def estimate(problem: Problem, y: Floats, route: str) -> Solution:
     """Fit each row of ``y``."""
     if route == "autodiff":
-        return autodiff.solve(problem, y)
+        try:
+            return autodiff.solve(problem, y)
+        except (TypeError, ValueError, NotImplementedError):
+            _check_derivatives(problem)
+            raise
     if route == "firth":
         from likelab.inference import firth
 
         return firth.solve(problem, y)
     return closed_form.solve(problem, y) if problem.basis else _by_derivation(problem, y)
+
+
+@float64
+def _check_derivatives(problem: Problem) -> None:
+    """Checking takes as long as a fit, so it is done only to explain a failure."""
+    hessian = jax.hessian(lambda z, y: problem.likelihood.rows(z, y).sum())
+    try:
+        jax.eval_shape(hessian, problem.layout.start, np.zeros(problem.design.n))
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise ModelError(
+            f"JAX cannot take the log-likelihood's second derivatives in {quoted(problem.layout.shapes)}: {error} "
+            "Write loops and differential equations with jax.lax.scan and a fixed number of steps, and custom "
+            "derivatives with jax.custom_jvp."
+        ) from error
 
 
 @float64
@@ -76,13 +96,13 @@ def _by_derivation(problem: Problem, y: Floats) -> Solution:
 
 
 @kernel
-def _outside_support(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Array]:
+def _outside_support(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Array, Array]:
     support = likelihood.distribution(z).support
     low, high = (jnp.broadcast_to(end, y.shape) for end in support_ends(support))
-    outside = ~support(y)
+    outside = (y < low) | (y > high) | (support.is_discrete & (y % 1 != 0))
     if likelihood.censored is not None:
         outside &= (likelihood.censored == 0) | jnp.where(likelihood.censored > 0, y >= high, y <= low)
-    return outside, low, high
+    return outside, low, high, jnp.asarray(support.is_discrete)
 
 
 def check_support(problem: Problem, y: Floats, first: int | None = None) -> None:
@@ -90,13 +110,18 @@ def check_support(problem: Problem, y: Floats, first: int | None = None) -> None
     if problem.model.returns_mean or problem.is_logpdf or problem.support_moves:
         return
     start = np.broadcast_to(problem.layout.start, (len(y), problem.size))
-    outside, low, high = _outside_support(problem.likelihood, start, y, work=problem.design.n)
+    outside, low, high, discrete = _outside_support(problem.likelihood, start, y, work=problem.design.n)
+    on_edge = ((y == low) | (y == high)) & ~discrete[0]
+    if on_edge.any():
+        # A zero is fine for an exponential, but for a gamma only at the one shape where people like to start.
+        nudged = start + 1e-3 * magnitude(start) * np.where(start < problem.layout.high, 1, -1)
+        finite = np.isfinite(Objective.of(problem, y).rows(nudged))
+        outside |= on_edge & ~finite & finite.any(axis=1, keepdims=True)
     if outside.any():
         member, row = np.argwhere(outside)[0]
         where = f"row {row}" if first is None else f"data set {first + member}, row {row}"
-        value, ends = y[member, row], (low[member, row], high[member, row])
-        kind = "whole numbers" if ends[0] < value < ends[1] else "values"
+        kind = "whole numbers" if discrete[0] else "values strictly" if on_edge[member, row] else "values"
         raise DataError(
-            f"'{problem.design.y_name}' is {value:g} in {where}, outside the support of the model's distribution, "
-            f"which has only {kind} between {ends[0]:g} and {ends[1]:g}."
+            f"'{problem.design.y_name}' is {y[member, row]:g} in {where}, outside the support of the model's "
+            f"distribution, which has only {kind} between {low[member, row]:g} and {high[member, row]:g}."
         )

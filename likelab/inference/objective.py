@@ -18,6 +18,9 @@ from likelab.models.arrays import EPS, Array, Floats, Ints, Mask
 from likelab.models.likelihood import Likelihood
 from likelab.models.problem import Problem
 
+LIGHT_WORK = 10_000
+EFFORT = 500_000_000
+
 
 class Local(NamedTuple):
     """The objective at B points, with derivatives along each point's basis."""
@@ -92,6 +95,11 @@ def gaussian_information(likelihood: Likelihood, z: Array, basis: Array) -> Arra
 
 
 @kernel
+def means(likelihood: Likelihood, z: Array) -> Array:
+    return likelihood.mean(z)
+
+
+@kernel
 def row_values(likelihood: Likelihood, z: Array, y: Array) -> Array:
     return likelihood.rows(z, y)
 
@@ -141,6 +149,15 @@ class Objective:
     def work(self) -> int:
         return self.problem.design.n * self.problem.size
 
+    @property
+    def step_cost(self) -> int:
+        """Roughly the operations in one step of one search."""
+        return self.work * self.problem.size * self.problem.row_cost
+
+    def affordable_steps(self, wanted: int) -> int:
+        """For searches that are only a further effort, and should not make a failed fit take minutes."""
+        return int(np.clip(EFFORT // (self.step_cost * len(self.source)), min(wanted, 8), wanted))
+
     def keeps_noise(self) -> Mask:
         """The members whose noise cannot simply be set to its best value."""
         return self.held[:, -1] | (self.penalty is not None)
@@ -155,13 +172,13 @@ class Objective:
 
     def value(self, z: Floats) -> Floats:
         """Minus infinity wherever the likelihood is not finite."""
-        value = _value((self.problem.likelihood, self.penalty), z, self.data, self._noise_range(z), work=self.work)
+        value = self._call(_value, (self.problem.likelihood, self.penalty), z, self.data, self._noise_range(z))
         return np.where(np.isfinite(value), value, -np.inf)
 
     def local(self, z: Floats, basis: Floats, heading: Floats | None = None) -> Local:
         shared, size = (self.problem.likelihood, self.penalty), z.shape[1]
         heading = np.zeros_like(z) if heading is None else heading
-        packed = _local(shared, z, self.data, basis, self._noise_range(z), heading, work=self.work)
+        packed = self._call(_local, shared, z, self.data, basis, self._noise_range(z), heading)
         packed[~np.isfinite(packed).all(axis=1), size] = -np.inf
         score, bend = packed[:, size + 1 : 2 * size + 1], packed[:, 2 * size + 1 : 3 * size + 1]
         information, guide = packed[:, 3 * size + 1 :].reshape(-1, 2, size, size).swapaxes(0, 1)
@@ -169,4 +186,18 @@ class Objective:
 
     def row_scores(self, z: Floats, basis: Floats) -> Floats:
         """B x N x P."""
-        return row_scores(self.problem.likelihood, z, self.data, basis, work=self.work)
+        return self._call(row_scores, self.problem.likelihood, z, self.data, basis)
+
+    def rows(self, z: Floats, y: Floats | None = None) -> Floats:
+        """B x N log-likelihoods, of each member's own response unless ``y`` is given."""
+        return self._call(row_values, self.problem.likelihood, z, self.data if y is None else y)
+
+    def means(self, z: Floats) -> Floats:
+        return means(self.problem.likelihood, z, work=self.problem.design.n)
+
+    def _call(self, function: Any, shared: Any, *members: Any) -> Floats:
+        """A light lone member goes in twice, so that it shares the compilation of the small batches that follow."""
+        work = self.work * self.problem.row_cost
+        if len(members[0]) > 1 or self.step_cost > LIGHT_WORK or self.penalty is not None:
+            return function(shared, *members, work=work)
+        return function(shared, *(member.repeat(2, axis=0) for member in members), work=work)[:1]

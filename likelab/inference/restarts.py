@@ -1,55 +1,123 @@
-"""Other starts, for searches that began on a saddle, on a plateau, or where the likelihood is not finite."""
+"""Other starts, for searches that began on a saddle or a plateau, or ended on a lower maximum."""
 
 import numpy as np
 
 from likelab.inference.objective import Objective
 from likelab.inference.solver import Summit, climb, magnitude
-from likelab.models.arrays import Floats, quietly
+from likelab.models.arrays import Floats, Ints, quietly
 from likelab.models.problem import Problem
 
 # How many powers of ten a scattered coordinate typically moves: from a nudge off a saddle to a change of units.
 DECADES = (0.03, 0.3, 1.0, 3.0, 12.0)
+NEARBY_DECADES = (0.15, 0.3, 1.0)
+SWEEP = 32
+# Every try gets this many steps to show its promise, and then only the leaders go on.
+HEAT_STEPS = 12
 
 
 @quietly
-def scattered(problem: Problem, start: Floats, y: Floats, count: int) -> Floats:
+def scattered(problem: Problem, start: Floats, y: Floats, count: int, reach: tuple[float, ...] = DECADES) -> Floats:
     """``count`` points around one start, within bounds. The same arguments give the same points."""
     rng, shape = np.random.default_rng(0), (count, len(start))
-    decades = np.resize(DECADES, count)[:, None]
+    decades = np.resize(reach, count)[:, None]
     moved = np.where(start == 0, rng.choice([-1.0, 1.0], shape) * np.minimum(decades, 1), start)
     moved = moved * 10 ** (decades * rng.normal(size=shape))
     moved = np.where((decades >= 1) & (rng.random(shape) < 0.15), -moved, moved)
-    # Locations, widths and rates often have the size of something in the data.
-    landmarks = []
-    for column in [y, *problem.design.columns.values()][:4]:
-        spread = np.ptp(column)
-        landmarks += [
-            *np.linspace(column.min(), column.max(), 9),
-            column.min() - spread / 10,
-            column.max() + spread / 10,
-        ]
-        landmarks += [spread / 10, spread / 3, spread, 1 / spread, 5 / spread, 1 / np.abs(column).max(), 0.0]
-    moved = np.where((decades > 0.1) & (rng.random(shape) < 0.35), rng.choice(landmarks, shape), moved)
-    moved = np.where(np.isfinite(moved) & ((decades < 0.1) | (rng.random(shape) < 0.7)), moved, start)
+    moved = np.where((decades > 0.2) & (rng.random(shape) < 0.35), rng.choice(_landmarks(problem, y), shape), moved)
+    moved = np.where(np.isfinite(moved) & ((decades < 0.2) | (rng.random(shape) < 0.7)), moved, start)
     low, high, share = problem.layout.low, problem.layout.high, rng.uniform(0.1, 1.0, shape)
-    inward = np.where(start > low, start - low, np.minimum(magnitude(start), high - low) / 2)
-    moved = np.where(moved <= low, low + share * inward, moved)
-    inward = np.where(start < high, high - start, np.minimum(magnitude(start), high - low) / 2)
-    return np.where(moved >= high, high - share * inward, moved)
+    default_room = np.minimum(magnitude(start), high - low) / 2
+    moved = np.where(moved <= low, low + share * np.where(start > low, start - low, default_room), moved)
+    return np.where(moved >= high, high - share * np.where(start < high, high - start, default_room), moved)
+
+
+def _landmarks(problem: Problem, y: Floats) -> list[float]:
+    """Locations, widths and rates often have the size of something in the data."""
+    found = []
+    for column in [y, *problem.design.columns.values()][:4]:
+        low, high = column.min(), column.max()
+        spread = high - low
+        found += [*np.linspace(low, high, 9), low - spread / 10, high + spread / 10, 0.0]
+        found += [spread / 10, spread / 3, spread, 1 / spread, 5 / spread, 1 / max(-low, high)]
+    return found
+
+
+@quietly
+def swept(objective: Objective, centre: Floats) -> Floats:
+    """For a single member: the best places found by moving one coordinate of ``centre`` at a time, best first.
+
+    Each coordinate is tried as a location, across the data, and as a width or a frequency, by factors of its value.
+    """
+    problem, layout = objective.problem, objective.problem.layout
+    across = next(iter(problem.design.columns.values()), objective.data[0])
+    places = np.quantile(across, np.linspace(0, 1, SWEEP))
+    factors = np.geomspace(1 / 4, 4, SWEEP)
+    axes = np.flatnonzero(~objective.held[0, : problem.size - problem.free_noise])
+    points = np.tile(centre, (len(axes), 2, SWEEP, 1))
+    for lines, axis in zip(points, axes, strict=True):
+        lines[..., axis] = np.clip([places, (centre[axis] or 1.0) * factors], layout.low[axis], layout.high[axis])
+    points = points.reshape(-1, SWEEP, problem.size)
+    flat = points.reshape(-1, problem.size)
+    values = objective.take(np.zeros(len(flat), int)).value(flat).reshape(-1, SWEEP)
+    beside = np.pad(values, ((0, 0), (1, 1)), constant_values=-np.inf)
+    tops = (values > beside[:, :-2]) & (values >= beside[:, 2:])
+    return points[tops][np.argsort(-values[tops], kind="stable")]
+
+
+@quietly
+def past_infinity(objective: Objective, z: Floats, start: Floats) -> tuple[Ints, Floats]:
+    """Starts on the far side, for searches that ran off: the members, and a point for each.
+
+    A curve that straightens as its parameters grow without limit often bends the other way when they change sign.
+    """
+    home, layout = magnitude(start), objective.problem.layout
+    growth = np.abs(z) / home
+    crossing = ((growth > 100) | (growth < 0.01)) & ~objective.held
+    points = np.stack([np.where(crossing, -np.sign(z) * home * growth**power, z) for power in (0.0, 0.25, 0.5)], axis=1)
+    points = np.where((points >= layout.low) & (points <= layout.high), points, z[:, None])
+    members = np.flatnonzero((crossing & (growth > 100)).any(axis=1))
+    return np.repeat(members, points.shape[1]), points[members].reshape(-1, z.shape[1])
+
+
+def screen(objective: Objective, points: Floats, tries: int) -> Floats:
+    """``tries`` of each member's B x K x P points: the best, and some of the first."""
+    count, size = points.shape[:2]
+    values = objective.take(np.repeat(np.arange(count), size)).value(points.reshape(count * size, -1))
+    values = values.reshape(count, size)
+    # The best values can all lie on one plateau, so the first points go in whatever their value, if it is finite.
+    plain = np.isfinite(values) & (np.cumsum(np.isfinite(values), axis=1) <= (tries + 1) // 2)
+    chosen = np.sort(np.argsort(-np.where(plain, np.inf, values), axis=1, kind="stable")[:, :tries], axis=1)
+    return np.take_along_axis(points, chosen[:, :, None], axis=1)
 
 
 def restart(objective: Objective, start: Floats, *, tries: int, screened: int, steps: int) -> tuple[Summit, Floats]:
-    """Climb from ``tries`` other starts for each member: the best of ``screened`` points, and some of the first.
+    """Climb from ``tries`` other starts for each member, chosen from ``screened`` points.
 
     Returns the summits and their starts, with each member's tries together.
     """
     count, data = len(start), objective.data
     points = np.stack([scattered(objective.problem, start[b], data[b], screened) for b in range(count)])
-    points = np.where(objective.held[:, None, :], start[:, None, :], points)
-    values = objective.take(np.repeat(np.arange(count), screened)).value(points.reshape(count * screened, -1))
-    values = values.reshape(count, screened)
-    # The best values can all lie on one plateau, so the first points go in whatever their value, if it is finite.
-    plain = np.isfinite(values) & (np.cumsum(np.isfinite(values), axis=1) <= (tries + 1) // 2)
-    chosen = np.sort(np.argsort(-np.where(plain, np.inf, values), axis=1, kind="stable")[:, :tries], axis=1)
-    starts = np.take_along_axis(points, chosen[:, :, None], axis=1).reshape(count * tries, -1)
-    return climb(objective.take(np.repeat(np.arange(count), tries)), starts, steps=steps), starts
+    starts = screen(objective, np.where(objective.held[:, None, :], start[:, None, :], points), tries)
+    starts = starts.reshape(count * tries, -1)
+    searches = objective.take(np.repeat(np.arange(count), tries))
+    return climb(searches, starts, steps=searches.affordable_steps(steps)), starts
+
+
+def explore(objective: Objective, start: Floats, reached: Summit, tries: int, gain: float) -> tuple[Summit, Floats]:
+    """For a single member: look around its start and its maximum for ones that are higher by ``gain``.
+
+    Returns the summits of those searches, if there are any, and their starts.
+    """
+    problem, share, groups = objective.problem, max(tries // 4, 1), []
+    for centre in (start[0], reached.z[0]):
+        cloud = scattered(problem, centre, objective.data[0], 8 * share, NEARBY_DECADES)
+        groups.append(screen(objective, np.where(objective.held, centre, cloud)[None], share)[0])
+        if tries > problem.size:
+            groups.append(swept(objective, centre)[:share])
+    starts = np.concatenate(groups)
+    heat = climb(objective.take(np.zeros(len(starts), int)), starts, steps=HEAT_STEPS)
+    leaders = np.argsort(-heat.value, kind="stable")[:share]
+    leaders = leaders[heat.value[leaders] > reached.value[0] + gain / 4]
+    if not len(leaders):
+        return heat.take(leaders), starts[leaders]
+    return climb(objective.take(np.zeros(len(leaders), int)), heat.z[leaders], steps=100), starts[leaders]

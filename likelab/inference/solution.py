@@ -80,6 +80,10 @@ ENDINGS = {
         "The closed form's {names} is not a maximum of the likelihood. lk.compare(fit) shows how far off it is.",
     ),
 }
+LEFT_LOWER_MAXIMUM = (
+    "The start led to a lower maximum. This is the highest found from many starts, and it differs in {names}. "
+    "Add bounds if the other one was meant."
+)
 STATUS_CODES = np.array([STATUSES.index(ENDINGS[cause][0]) for cause in Cause], dtype=np.int8)
 # In these the estimate is a true maximum, even where it has no standard error.
 MAXIMA = (Cause.OK, Cause.ON_BOUND, Cause.ON_EDGE, Cause.KINK)
@@ -127,7 +131,8 @@ class Solution:
 
     def message(self, member: int, problem: Problem) -> str:
         names = [label for label, blamed in zip(problem.layout.labels, self.blame[member], strict=True) if blamed]
-        return ENDINGS[Cause(self.cause[member])][1].format(names=quoted(names))
+        cause = Cause(self.cause[member])
+        return (LEFT_LOWER_MAXIMUM if names and cause == Cause.OK else ENDINGS[cause][1]).format(names=quoted(names))
 
     @quietly
     def spread(self, gradient: Floats, root: Floats | None = None) -> Floats:

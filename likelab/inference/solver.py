@@ -261,8 +261,11 @@ def _share_within_bounds(search: _Search, move: Floats, slope: Floats, objective
     the way would gain nothing.
     """
     layout, z = objective.problem.layout, search.here.z
-    room = np.where(move == 0, np.inf, np.abs((np.where(move > 0, layout.high, layout.low) - z) / move))
+    bound = np.where(move > 0, layout.high, layout.low)
+    room = np.where(move == 0, np.inf, np.abs((bound - z) / move))
     least = room.min(axis=1)
     cut = least < 1
-    blocked = (room == least[:, None]) & (cut & (least * slope < NEGLIGIBLE_GAIN))[:, None]
+    # Far out on a plateau the whole way back also seems to gain nothing, so the bound must be near as well.
+    near = np.abs(bound - z) <= magnitude(layout.start, bound)
+    blocked = near & (room == least[:, None]) & (cut & (least * slope < NEGLIGIBLE_GAIN))[:, None]
     return np.where(cut, least * (1 - 0.1 ** np.minimum(search.approach + 1, 4)), 1.0), blocked

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
 
 from likelab.models.arrays import Array
+from likelab.models.gamma import log_gamma
 
 STIRLING_ABOVE = 30.0
 
@@ -27,9 +27,13 @@ def support_ends(constraint: Any) -> tuple[Array, Array]:
 
 def log_density(law: dist.Distribution, y: Array) -> Array:
     """The log-density of each row: minus infinity outside the support, and where an argument is out of range."""
-    tests = _within(y, law.support) + _arguments_in_range(law)
-    density = law.log_prob(y)
-    return jnp.where(functools.reduce(jnp.logical_and, tests), density, -jnp.inf) if tests else density
+    return if_valid(law, law.log_prob(y), *_within(y, law.support))
+
+
+def if_valid(law: dist.Distribution, log_p: Array, *conditions: Array) -> Array:
+    """``log_p`` where the law's arguments are in range and the conditions hold, and minus infinity elsewhere."""
+    tests = [*conditions, *_arguments_in_range(law)]
+    return jnp.where(functools.reduce(jnp.logical_and, tests), log_p, -jnp.inf) if tests else log_p
 
 
 def _within(value: Array, constraint: Any) -> list[Array]:
@@ -95,11 +99,11 @@ def _log_rising(base: Array, steps: Array) -> Array:
     large = base > STIRLING_ABOVE
     far, near = jnp.where(large, base, STIRLING_ABOVE), jnp.where(large, 1.0, base)
     series = (far + steps - 0.5) * jnp.log1p(steps / far) - steps + stirling_rest(far + steps) - stirling_rest(far)
-    return jnp.where(large, series, gammaln(near + steps) - gammaln(near) - steps * jnp.log(near))
+    return jnp.where(large, series, log_gamma(near + steps) - log_gamma(near) - steps * jnp.log(near))
 
 
 def _log_choose(total: Array, count: Array) -> Array:
-    return gammaln(total + 1.0) - gammaln(count + 1.0) - gammaln(total - count + 1.0)
+    return log_gamma(total + 1.0) - log_gamma(count + 1.0) - log_gamma(total - count + 1.0)
 
 
 def _poisson_draws(key: Array, rate: Array) -> Array:
@@ -151,7 +155,7 @@ class BinomialProbs(dist.BinomialProbs):
 
 class Poisson(dist.Poisson):
     def log_prob(self, value: Array) -> Array:
-        return _times_log(value, self.rate) - self.rate - gammaln(value + 1.0)
+        return _times_log(value, self.rate) - self.rate - log_gamma(value + 1.0)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return _poisson_draws(key, jnp.broadcast_to(jnp.asarray(self.rate, float), sample_shape + self.batch_shape))
@@ -163,7 +167,7 @@ class GammaPoisson(dist.GammaPoisson):
     def log_prob(self, value: Array) -> Array:
         size, odds = jnp.asarray(self.concentration, float), 1 / self.rate
         kernel = _times_log(value, size * odds) - (size + value) * jnp.log1p(odds)
-        return kernel + _log_rising(size, value) - gammaln(value + 1.0)
+        return kernel + _log_rising(size, value) - log_gamma(value + 1.0)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         rate_key, count_key = jax.random.split(key)
@@ -184,6 +188,19 @@ class StudentT(dist.StudentT):
         df = jnp.asarray(self.df, float)
         kernel = -(df + 1) / 2 * jnp.log1p(((value - self.loc) / self.scale) ** 2 / df)
         return kernel + _log_rising(df / 2, 0.5) - jnp.log(self.scale) - np.log(2 * np.pi) / 2
+
+
+class Gamma(dist.Gamma):
+    def log_prob(self, value: Array) -> Array:
+        shape, scaled = self.concentration, self.rate * value
+        return shape * jnp.log(scaled) - scaled - jnp.log(value) - log_gamma(shape)
+
+
+class Beta(dist.Beta):
+    def log_prob(self, value: Array) -> Array:
+        a, b = self.concentration1, self.concentration0
+        kernel = (a - 1) * jnp.log(value) + (b - 1) * jnp.log1p(-value)
+        return kernel + log_gamma(a + b) - log_gamma(a) - log_gamma(b)
 
 
 class Weibull(dist.Weibull):
@@ -210,11 +227,13 @@ class OrderedLogistic(dist.OrderedLogistic):
 _STAND_INS = (
     BernoulliLogits,
     BernoulliProbs,
+    Beta,
     BetaBinomial,
     BinomialLogits,
     BinomialProbs,
     CategoricalLogits,
     CategoricalProbs,
+    Gamma,
     GammaPoisson,
     Normal,
     OrderedLogistic,
@@ -222,6 +241,9 @@ _STAND_INS = (
     StudentT,
     Weibull,
 )
-REPAIRS: dict[type, type] = {kind.__bases__[0]: kind for kind in _STAND_INS} | dict.fromkeys(
-    (dist.NegativeBinomial2, dist.NegativeBinomialLogits, dist.NegativeBinomialProbs), GammaPoisson
-)
+REPAIRS: dict[type, type] = {kind.__bases__[0]: kind for kind in _STAND_INS} | {
+    dist.BetaProportion: Beta,
+    dist.NegativeBinomial2: GammaPoisson,
+    dist.NegativeBinomialLogits: GammaPoisson,
+    dist.NegativeBinomialProbs: GammaPoisson,
+}

@@ -1,7 +1,9 @@
 """A model on a design, in the form that compiled kernels take."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +21,16 @@ from likelab.models.tails import CENSORING_REPAIRS, censored_density
 from likelab.models.tracing import Traced, trace
 
 SWAPS = REPAIRS | CENSORING_REPAIRS
-TRACER_MISUSE = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
+TRACER_MISUSE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+
+class NotDifferentiable(ModelError):
+    """A function took its arguments outside JAX."""
 
 
 @functools.partial(
@@ -46,6 +57,10 @@ class Likelihood:
     """Whether this is a mean plus Gaussian noise, with no censoring."""
     free_noise: bool
     """Whether, in that case, the noise's scale is estimated. It is then the last coordinate."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes))
 
     def blocks(self, z: Array) -> list[Array]:
         return split(z, self.shapes)
@@ -110,15 +125,21 @@ class Likelihood:
 
 
 def trace_user_code(function: Callable[..., Any], what: str, *examples: Any) -> Traced:
-    """``trace``, with whatever goes wrong in the user's code told as a ``ModelError``."""
-    try:
+    with user_errors(what):
         return trace(function, *examples)
+
+
+@contextlib.contextmanager
+def user_errors(what: str) -> Iterator[None]:
+    """Tell whatever goes wrong in the user's code as a ``ModelError``."""
+    try:
+        yield
     except (ModelError, DataError):
         raise
     except TRACER_MISUSE as error:
-        raise ModelError(
-            f"{what} cannot be differentiated, because it uses NumPy, math, SciPy or a Python `if` on its arguments. "
-            "Use jax.numpy in their place: jnp.exp for np.exp, and jnp.where for `if`."
+        raise NotDifferentiable(
+            f"{what} cannot be differentiated, because it uses NumPy, math, SciPy, a mask or a Python `if` on the "
+            "parameters. Use jax.numpy in their place: jnp.exp for np.exp, and jnp.where for a mask or an `if`."
         ) from error
     except Exception as error:
         hint = " Predictors arrive as floats: index with .astype(int)." if "integer" in str(error) else ""
@@ -128,6 +149,8 @@ def trace_user_code(function: Callable[..., Any], what: str, *examples: Any) -> 
 def gaussian_law(mean: Any, scale: Array, n: int) -> dist.Distribution:
     if isinstance(mean, dist.Distribution):
         raise ModelError("A Curve's function returns the mean. For one that returns a distribution, use Model.")
+    if mean is None:
+        raise ModelError("The curve's function returns None. It must return the mean, one value a row.")
     if not isinstance(mean, jax.Array):
         mean = jnp.asarray(mean, float)
     if mean.dtype.kind == "c":

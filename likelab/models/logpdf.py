@@ -44,15 +44,22 @@ class LogpdfModel(Model):
         self.sample = sample
 
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> LogDensity:
-        def density(x: Any, y: Array, values: dict[str, Array]) -> Array:
-            return _one_a_row(self.function(x, y, **values), n, "log-density")
+        def as_given(passed: Any) -> Any:
+            """Passing x through JAX sorts its columns, and would hide a constant x from NumPy."""
+            if not any(isinstance(column, jax.core.Tracer) for column in jax.tree.leaves(x)):
+                return x
+            return {name: passed[name] for name in x} if isinstance(x, dict) else passed
 
-        def draw(key: Array, x: Any, values: dict[str, Array]) -> Array:
-            assert self.sample is not None
-            wants_n = "n" in arguments_of(self.sample, 0)[0] and "n" not in values
+        def density(passed: Any, y: Array, values: dict[str, Array]) -> Array:
+            return _one_a_row(self.function(as_given(passed), y, **values), n, "log-density")
+
+        def draw(key: Array, passed: Any, values: dict[str, Array]) -> Array:
+            sample = self.sample
+            assert sample is not None
+            size = {"n": n} if "n" in arguments_of(sample, 0)[0] and "n" not in values else {}
 
             def once(key: Array) -> Array:
-                return self.sample(key, x, **values, **({"n": n} if wants_n else {}))  # type: ignore[misc]
+                return sample(key, as_given(passed), **values, **size)
 
             drawn = once(key)
             return _one_a_row(drawn if jnp.ndim(drawn) else jax.vmap(once)(jax.random.split(key, n)), n, "draw")

@@ -4,6 +4,7 @@ NumPyro's own pytrees drop the attributes that a user's subclass has not declare
 """
 
 import weakref
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import Transform
 
 from likelab.models.arrays import Array
+from likelab.models.errors import ModelError
 
 
 class Slot(NamedTuple):
@@ -42,10 +44,12 @@ def dismantle(thing: Any, arrays: list[Array]) -> Hashable:
         fields: Any = vars(thing).items()
     elif type(thing) in (list, tuple):
         fields = enumerate(thing)
-    elif type(thing) is dict:
+    elif type(thing) in (dict, OrderedDict):
         fields = thing.items()
-    else:
+    elif isinstance(thing, Hashable):
         return thing
+    else:
+        raise ModelError(f"A distribution can hold arrays, lists and dicts of them, but not a {type(thing).__name__}.")
     return Node(type(thing), tuple((key, dismantle(value, arrays)) for key, value in fields))
 
 
@@ -56,8 +60,8 @@ def assemble(skeleton: Any, arrays: list[Array], swaps: Mapping[type, type]) -> 
     if not isinstance(skeleton, Node):
         return skeleton
     fields = {key: assemble(value, arrays, swaps) for key, value in skeleton.fields}
-    if skeleton.kind is dict:
-        return fields
+    if skeleton.kind in (dict, OrderedDict):
+        return skeleton.kind(fields)
     if skeleton.kind in (list, tuple):
         return skeleton.kind(fields.values())
     kind: Any = swaps.get(skeleton.kind, skeleton.kind)

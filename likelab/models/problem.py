@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +19,14 @@ from likelab.models.basis import Basis
 from likelab.models.data import Design
 from likelab.models.densities import support_ends
 from likelab.models.errors import DataError, FitWarning, ModelError
-from likelab.models.likelihood import Likelihood, gaussian_law, law_of_rows, trace_user_code
+from likelab.models.likelihood import Likelihood, NotDifferentiable, gaussian_law, law_of_rows, trace_user_code
 from likelab.models.limits import MAX_PARAMETERS
 from likelab.models.logpdf import LogDensity
 from likelab.models.model import Model
 from likelab.models.parameters import Layout, quoted
 from likelab.models.parts import kinds
 from likelab.models.quantities import Quantities, trace_quantities
+from likelab.models.tails import CLOSED_TAILS, OFFSETS
 from likelab.models.tracing import Program, Traced, trace
 
 # Larger arrays go to the device once; for smaller ones that costs more than sending them with each call.
@@ -154,7 +156,18 @@ class Problem:
             return gaussian_law(mean, scale if yerr is None else scale * yerr, n)
 
         examples = [np.zeros(shape) for shape in shapes.values()]
-        traced = trace_user_code(law, "The model's function", examples, given, design.yerr)
+        try:
+            traced = trace_user_code(law, "The model's function", examples, given, design.yerr)
+        except NotDifferentiable:
+            # NumPy does no harm where it touches only x, which can then be a constant of the trace.
+            constant = jax.tree.map(np.copy, given)
+            traced = trace_user_code(
+                lambda blocks, _, yerr: law(blocks, constant, yerr),
+                "The model's function",
+                examples,
+                given,
+                design.yerr,
+            )
         likelihood = Likelihood(
             traced, given, design.yerr, design.censored, tuple(shapes.values()), n, self.least_squares, self.free_noise
         )
@@ -165,6 +178,17 @@ class Problem:
     @property
     def is_logpdf(self) -> bool:
         return next(kinds(self.likelihood.law.program.skeleton)) is LogDensity
+
+    @property
+    def has_mean(self) -> bool:
+        return self.model.returns_mean or (self.design.censored is None and _has_mean(self.likelihood))
+
+    @functools.cached_property
+    def row_cost(self) -> int:
+        """Roughly how many densities one row takes: a censored one may need an integral."""
+        if self.design.censored is None or self.model.returns_mean:
+            return 1
+        return 1 if issubclass(next(kinds(self.likelihood.law.program.skeleton)), CLOSED_TAILS) else len(OFFSETS)
 
     @property
     def support_moves(self) -> bool:
@@ -237,17 +261,31 @@ def _target(extended: Traced, chart: tuple[Array, Array] | None, z: Array, row: 
     return extended(z if chart is None else z @ chart[0] + chart[1])[row]
 
 
-_moving: dict[Program, bool] = {}
+def _once_a_program(question: Callable[[Likelihood], bool]) -> Callable[[Likelihood], bool]:
+    """Remember an answer that takes a trace to find, and depends only on what the model computes."""
+    answers: dict[Program, bool] = {}
+
+    def remembered(likelihood: Likelihood) -> bool:
+        if (program := likelihood.law.program) not in answers:
+            answers[program] = float64(question)(likelihood)
+        return answers[program]
+
+    return remembered
 
 
-@float64
+@_once_a_program
 def _support_moves(likelihood: Likelihood) -> bool:
-    program = likelihood.law.program
-    if program not in _moving:
-        size = sum(int(np.prod(shape)) for shape in likelihood.shapes)
-        ends = trace(lambda z: support_ends(likelihood.distribution(z).support), np.zeros(size))
-        _moving[program] = any(ends.program.sources())
-    return _moving[program]
+    ends = trace(lambda z: support_ends(likelihood.distribution(z).support), np.zeros(likelihood.size))
+    return any(ends.program.sources())
+
+
+@_once_a_program
+def _has_mean(likelihood: Likelihood) -> bool:
+    try:
+        jax.eval_shape(likelihood.mean, np.zeros(likelihood.size))
+    except NotImplementedError:
+        return False
+    return True
 
 
 def _fixed_value(parameter: Any, model: Model) -> Floats:

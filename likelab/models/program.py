@@ -1,5 +1,6 @@
 """An existing NumPyro program as a model: its sample sites are the parameters, and its priors are set aside."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,17 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
-from numpyro.distributions import biject_to, constraints
+from numpyro.distributions import MaskedDistribution, biject_to, constraints
 
 from likelab.models.arrays import Array
 from likelab.models.data import Design
 from likelab.models.densities import support_ends
 from likelab.models.errors import ModelError
+from likelab.models.likelihood import user_errors
 from likelab.models.model import Function, Model, arguments_of
 from likelab.models.parameters import Parameter, quoted
 from likelab.models.parts import dismantle
 
 MEDIAN_DRAWS = 101
+EXTREME = 1e50
 BOXES = (constraints.real, constraints.greater_than(0.0), constraints.less_than(0.0), constraints.interval(0.0, 1.0))
 
 
@@ -42,13 +45,22 @@ class NumpyroModel(Model):
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
     def _latent_sites(self, design: Design) -> dict[str, Any]:
-        x, y = jax.tree.map(jnp.asarray, design.x), _unknown_response(design.n)
-        first, second = (self._run(x, y, choose) for choose in (_typical_value, _shifted_value))
-        sites = {name: site for name, site in first.items() if not site["is_observed"]}
+        x, y = jax.tree.map(jnp.asarray, design.x), _stand_in_response(design.n)
+        with user_errors("The NumPyro program"):
+            base, other_values, other_y = (
+                self._run(x, response, functools.partial(_from_line, position=position))
+                for response, position in ((y, 0.37), (y, -0.21), (y**2, 0.37))
+            )
+            sites = {name: site for name, site in self._run(x, y, _typical_value).items() if not site["is_observed"]}
+        if tainted := [name for name, site in base.items() if not _same_law(site["fn"], other_y[name]["fn"])]:
+            raise ModelError(
+                f"The distribution of {quoted(tainted)} is computed from y, which may appear only in obs=y. "
+                "Write a prior's constants as numbers, and pass earlier values of y as a column of x."
+            )
         effects = [
             name
             for name, site in sites.items()
-            if not _same_law(site["fn"], second[name]["fn"])
+            if not _same_law(base[name]["fn"], other_values[name]["fn"])
             or (design.n > 9 and np.shape(site["value"]) == (design.n,))
         ]
         if effects:
@@ -77,20 +89,23 @@ class NumpyroModel(Model):
         return {name: site["fn"] for name, site in self._latent_sites(design).items()}
 
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
-        y = _unknown_response(n)
+        y = _stand_in_response(n)
         sites = self._run(x, y, lambda site: completed(values[site["name"]], site["fn"]))
         observed = {name: site for name, site in sites.items() if site["is_observed"]}
         if len(observed) != 1:
             raise ModelError(f"The program must have one observed site, with obs=y; it has {quoted(observed)}.")
         ((name, site),) = observed.items()
-        if site["value"] is not y or site["scale"] is not None:
-            raise ModelError(f"The site '{name}' must observe y as it is given, unscaled. Transform y before the fit.")
+        if site["value"] is not y or site["scale"] is not None or isinstance(site["fn"], MaskedDistribution):
+            raise ModelError(
+                f"The site '{name}' must observe y as it is given, with no scale or mask. "
+                "Transform y, or drop rows, before the fit."
+            )
         return site["fn"]
 
 
-def _unknown_response(n: int) -> Array:
-    """A stand-in for y. It is NaN, so that a program which computes with y fails aloud."""
-    return np.full(n, np.nan)
+def _stand_in_response(n: int) -> Array:
+    """The program's distributions are checked not to depend on y, so any values serve."""
+    return np.linspace(0.25, 0.75, n)
 
 
 def completed(value: Array, prior: Any) -> Array:
@@ -105,25 +120,27 @@ def _is_simplex(prior: Any) -> bool:
 
 
 def _typical_value(site: dict[str, Any]) -> Array:
-    prior, shape = site["fn"], site["kwargs"]["sample_shape"]
-    support = getattr(prior.support, "base_constraint", prior.support)
-    if not _is_simplex(prior) and not isinstance(support, tuple(map(type, BOXES))):
-        raise ModelError(f"'{site['name']}' takes values in {support}; only ranges of real numbers can be fitted.")
-    if not _is_simplex(prior):
-        try:
-            return np.median(prior.sample(jax.random.key(0), (MEDIAN_DRAWS, *shape)), axis=0)
-        except NotImplementedError:
-            pass
-    return _from_line(site, 0.0)
-
-
-def _shifted_value(site: dict[str, Any]) -> Array:
-    return _from_line(site, 0.37)
+    """The prior's median, where it can be drawn from."""
+    prior, fallback = site["fn"], _from_line(site, 0.0)
+    if _is_simplex(prior):
+        return fallback
+    try:
+        draws = prior.sample(jax.random.key(0), (MEDIAN_DRAWS, *site["kwargs"]["sample_shape"]))
+    except NotImplementedError:
+        return fallback
+    # The median of a very vague prior, such as Gamma(0.001, 0.001), is no place to start.
+    median = np.median(draws, axis=0)
+    return np.where((np.abs(median) > 1 / EXTREME) & (np.abs(median) < EXTREME), median, fallback)
 
 
 def _from_line(site: dict[str, Any], position: float) -> Array:
-    onto = biject_to(site["fn"].support)
-    return onto(jnp.full(onto.inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"])), position))
+    """The value in the site's support that a point of the real line maps to."""
+    prior = site["fn"]
+    support = getattr(prior.support, "base_constraint", prior.support)
+    if not _is_simplex(prior) and not isinstance(support, tuple(map(type, BOXES))):
+        raise ModelError(f"'{site['name']}' takes values in {support}; only ranges of real numbers can be fitted.")
+    onto = biject_to(prior.support)
+    return onto(jnp.full(onto.inverse_shape(prior.shape(site["kwargs"]["sample_shape"])), position))
 
 
 def _same_law(one: Any, other: Any) -> bool:

@@ -13,15 +13,16 @@ import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr, logsumexp
 
 from likelab.models.arrays import Array
-from likelab.models.densities import log_density, support_ends
+from likelab.models.densities import if_valid, log_density, support_ends
 from likelab.models.gev import GEV
 
 # The exp-sinh rule for (0, infinity), from Takahasi and Mori (1974).
 _STEP = 1 / 16
-_GRID = np.arange(-62, 40) * _STEP
+_GRID = np.arange(-62, 68) * _STEP
 OFFSETS = np.exp(np.pi / 2 * np.sinh(_GRID))
 LOG_WEIGHTS = np.log(_STEP * np.pi / 2 * np.cosh(_GRID) * OFFSETS)
 DISCRETE_TERMS = 1024
+CLOSED_TAILS = (dist.Normal, dist.LogNormal, dist.Exponential, dist.Weibull, dist.Gumbel, dist.Laplace, GEV)
 
 
 def from_real(t: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -50,7 +51,8 @@ def censored_density(law: dist.Distribution, y: Array, side: Array) -> Array:
     # A row censored at the edge of the support says nothing, and its density there may not be finite.
     certain = jnp.where(side > 0, y < low if law.support.is_discrete else y <= low, False) | ((side < 0) & (y > high))
     inside = jnp.where(certain, jax.lax.stop_gradient(_inner_point(law, low, high)), y)
-    return jnp.where(observed, log_density(law, inside), jnp.where(certain, 0.0, log_tail(law, inside, side >= 0)))
+    tail = if_valid(law, jnp.where(certain, 0.0, log_tail(law, inside, side >= 0)))
+    return jnp.where(observed, log_density(law, inside), tail)
 
 
 def _inner_point(law: dist.Distribution, low: Array, high: Array) -> Array:
@@ -67,9 +69,9 @@ def log_tail(law: dist.Distribution, y: Array, upper: Array) -> Array:
     if isinstance(law, dist.Exponential):
         return _either(-law.rate * y, upper)
     if isinstance(law, dist.Weibull):
-        return _either(-((y / law.scale) ** law.concentration), upper)
+        return _extreme(law.concentration * (jnp.log(y) - jnp.log(law.scale)), upper)
     if isinstance(law, dist.Gumbel):
-        return _either(-jnp.exp((law.loc - y) / law.scale), ~upper)
+        return _extreme((law.loc - y) / law.scale, ~upper)
     if isinstance(law, GEV):
         return _either(law.log_cdf(y), ~upper)
     if isinstance(law, dist.Laplace):
@@ -88,6 +90,12 @@ def log_tail(law: dist.Distribution, y: Array, upper: Array) -> Array:
 def _either(log_p: Array, same: Array) -> Array:
     """log p where ``same``, and log(1 - p) elsewhere."""
     return jnp.where(same, log_p, jnp.log(-jnp.expm1(jnp.where(same, -1.0, log_p))))
+
+
+def _extreme(power: Array, same: Array) -> Array:
+    """``_either`` for log p = -exp(power), where 1 - p may be too small to hold."""
+    tiny = power < -40
+    return jnp.where(tiny & ~same, power, _either(-jnp.exp(jnp.where(tiny & ~same, 0.0, power)), same))
 
 
 def _log_sum(term: Callable[[Array], Array], points: Array, harmless: Array, log_weights: Array) -> Array:

@@ -1,0 +1,92 @@
+"""Signs that a maximum is not the one that the user wants: a higher one elsewhere, or its own mirror image."""
+
+import itertools
+
+import numpy as np
+from scipy.special import ndtri
+
+from likelab.inference.objective import Objective
+from likelab.inference.solution import lengths
+from likelab.inference.solver import Summit
+from likelab.models.arrays import Floats, Ints, Mask, quietly
+
+# The chance that a batch of sound fits is searched again to no purpose.
+FALSE_ALARM = 1e-3
+# A large batch is examined in full only if this many of its first fits, or of its worst, give cause.
+SAMPLE = 32
+MOST_MIRRORS = 32
+
+
+@quietly
+def suspicion(objective: Objective, summit: Summit) -> Floats:
+    """For each converged search, how strongly its residuals say that it missed something. Above 0 is worth a look.
+
+    A curve on a lower maximum leaves a peak or a wave in its residuals, so that neighbours in x are alike.
+    """
+    problem, count = objective.problem, len(summit.z)
+    scores, members = np.full(count, -np.inf), np.flatnonzero(summit.converged)
+    if problem.basis or not len(members):
+        return scores
+    if not problem.least_squares and not (problem.design.columns and problem.has_mean):
+        # Mixtures and the like leave no residuals to go by, so a lone fit is always searched around.
+        return np.where(summit.converged & (count == 1), 1.0, scores)
+
+    def examine(chosen: Ints) -> bool:
+        scores[chosen] = _pattern(objective.take(chosen), summit.z[chosen], count) + ndtri(FALSE_ALARM / count)
+        return bool((scores[chosen] > 0).any())
+
+    if len(members) <= 2 * SAMPLE or examine(np.union1d(members[:SAMPLE], _lowest(summit.value, members))):
+        examine(members)
+    return scores
+
+
+def _lowest(values: Floats, members: Ints) -> Ints:
+    return members[np.argpartition(values[members], SAMPLE)[:SAMPLE]]
+
+
+def _pattern(objective: Objective, z: Floats, batch: int) -> Floats:
+    """The residuals' largest serial correlation along a predictor, as a standard normal score."""
+    design, y = objective.problem.design, objective.data
+    weight = 1.0 if design.yerr is None else 1 / design.yerr
+    residuals = (y - objective.means(z)) * weight
+    squares, alike = np.vecdot(residuals, residuals), np.zeros(len(z))
+    for column in list(design.columns.values())[:4]:
+        ordered = residuals[:, np.argsort(column, kind="stable")]
+        alike = np.fmax(alike, np.vecdot(ordered[:, 1:], ordered[:, :-1]) / squares)
+    score = np.arctanh(alike) * np.sqrt(design.n)
+    if batch > 1 or not objective.problem.least_squares:
+        return score
+    # A missed feature that is a few rows wide shows only in how much of the variation is left.
+    variation = (y - np.average(y[0], weights=None if design.yerr is None else weight**2)) * weight
+    left = squares / np.vecdot(variation, variation)
+    return np.where(left > min(0.5, (design.n / 50) ** 2), np.inf, score)
+
+
+@quietly
+def unmirror(objective: Objective, summit: Summit, start: Floats) -> None:
+    """Give back the start's sign to coordinates whose sign does not matter, such as a width that enters squared."""
+    opposed = (summit.z * np.sign(start) < 0) & summit.converged[:, None]
+    if not opposed.any():
+        return
+    layout = objective.problem.layout
+    opposed &= (np.abs(summit.z) > 0.01 * lengths(summit.root)) & (-summit.z > layout.low) & (-summit.z < layout.high)
+
+    def unchanged(members: Ints, flips: Mask) -> Mask:
+        values = objective.take(members).value(np.where(flips, -summit.z[members], summit.z[members]))
+        return np.abs(values - summit.value[members]) < 1e-7
+
+    # A symmetry belongs to the model, so one member is enough to find it.
+    witness = np.argmax(opposed.sum(axis=1))
+    axes = np.eye(opposed.shape[1], dtype=bool)[opposed[witness]]
+    if not len(axes):
+        return
+    pairs = (first | second for first, second in itertools.combinations(axes, 2))
+    mirrors = np.array(list(itertools.islice(itertools.chain(axes, pairs), MOST_MIRRORS)))
+    for mirror in mirrors[unchanged(np.full(len(mirrors), witness), mirrors)]:
+        if len(members := np.flatnonzero(opposed[:, mirror].all(axis=1))):
+            members, signs = members[unchanged(members, mirror)], np.where(mirror, -1.0, 1.0)
+            summit.z[members] *= signs
+            summit.root[members], summit.guide_root[members] = (
+                root[members] * signs[:, None] for root in (summit.root, summit.guide_root)
+            )
+            opposed[members] &= ~mirror
