@@ -1,4 +1,4 @@
-"""Where a plot goes, and text that shows as it was typed. Nothing here changes a global setting."""
+"""Where a plot goes: its panels, ticks, legend and note. Nothing here changes a global setting."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -13,13 +13,11 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator, MaxNLocator
 
+from likelab.comparisons.plot.lettering import INCHES_A_LETTER, as_typed
 from likelab.comparisons.plot.palette import GREY, VERMILION
 from likelab.models.errors import ModelError
 
-# Dollar signs in a column's name are not mathematics.
-AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 PAGE_WIDTH = 7.5
-INCHES_A_LETTER = 0.09
 ROUND_STEPS = (1, 2, 5, 10)
 
 
@@ -40,10 +38,6 @@ class RoomyLocator(MaxNLocator):
             if len(ticks) < 2 or (ticks[1] - ticks[0]) / (high - low) * axis.axes.bbox.width >= (longest + 2) * letter:
                 break
         return ticks
-
-
-def percent(level: float) -> str:
-    return f"{100 * level:g}%"
 
 
 def _new_figure(size: tuple[float, float]) -> Figure:
@@ -70,16 +64,20 @@ class Sheet:
     """The panels of one plot. ``figure`` is None where the plot is a single Axes."""
 
     axes: list[Axes]
-    figure: FigureBase | None
+    figure: Any
 
-    def finish(self, note: str = "") -> Any:
+    def finish(self, note: str = "", legend_title: str | None = None) -> Any:
         """Add one legend for all the panels, and a note above them. Returns what the user gets."""
         if self.figure is None:
-            return finish(self.axes[0], note)
+            return finish(self.axes[0], note, legend_title)
+        for ax in self.axes:
+            _clear_offset(ax)
         if entries := _entries(self.axes):
-            _fitted_legend(self.figure.legend, entries, self.figure.bbox.width, loc="outside lower center")
+            _fitted_legend(
+                self.figure.legend, entries, self.figure.bbox.width, loc="outside lower center", title=legend_title
+            )
         if note:
-            self.figure.suptitle(note, fontsize="medium", color=VERMILION, wrap=True, **AS_TYPED)
+            self.figure.suptitle(note, fontsize="medium", color=VERMILION, wrap=True)
         return self.figure
 
 
@@ -107,7 +105,7 @@ def sheet_for(
         grid = figure.add_gridspec(rows, columns)
         sheet = Sheet([_tidied(figure.add_subplot(grid[k])) for k in range(len(titles))], figure)
     for panel, title in zip(sheet.axes, titles, strict=True):
-        panel.set_title(title, fontsize="medium", **AS_TYPED)
+        panel.set_title(title, fontsize="medium", **as_typed(title))
         if sheet.figure is not None:
             panel.tick_params(labelsize="small")
             panel.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
@@ -131,24 +129,9 @@ def _prepared(figure: FigureBase | None, size: tuple[float, float]) -> FigureBas
     if root.get_layout_engine() is None:
         root.set_layout_engine("constrained")
     # Only the plot knows how many panels it has, so it sizes a figure whose size nobody chose.
-    if root is figure and np.allclose(root.get_size_inches(), mpl.rcParams["figure.figsize"]):
-        root.set_size_inches(size)
+    if isinstance(figure, Figure) and np.allclose(figure.get_size_inches(), mpl.rcParams["figure.figsize"]):
+        figure.set_size_inches(size)
     return figure
-
-
-def label(ax: Axes, x: str | None = None, y: str | None = None) -> None:
-    if x is not None:
-        ax.set_xlabel(x, **AS_TYPED)
-    if y is not None:
-        ax.set_ylabel(y, **AS_TYPED)
-
-
-def name_rows(ax: Axes, names: Iterable[object]) -> None:
-    """Label the heights 0, 1, ... from the top down."""
-    texts = [str(name) for name in names]
-    ax.set_yticks(range(len(texts)), texts, **AS_TYPED)
-    ax.set_ylim(len(texts) - 0.5, -0.5)
-    ax.tick_params(axis="y", length=0)
 
 
 def whole_ticks(ax: Axes) -> None:
@@ -157,23 +140,36 @@ def whole_ticks(ax: Axes) -> None:
 
 def say(ax: Axes, text: str) -> None:
     """Fill a panel that has nothing to draw with the reason."""
-    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=GREY, **AS_TYPED)
+    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=GREY)
     ax.set(xticks=[], yticks=[])
 
 
-def finish(ax: Axes, note: str = "") -> Axes:
+def finish(ax: Axes, note: str = "", legend_title: str | None = None) -> Axes:
     """Add the legend in a strip of its own at the top of the panel, where it hides nothing, and a note above it."""
+    _clear_offset(ax)
     if entries := _entries([ax]):
-        legend = _fitted_legend(ax.legend, entries, ax.bbox.width, loc="upper center", borderaxespad=0.1)
-        legend.set_in_layout(False)
+        legend = _fitted_legend(
+            ax.legend, entries, ax.bbox.width, loc="upper center", borderaxespad=0.1, title=legend_title
+        )
+        # It covers the end of any line that runs the height of the panel.
+        legend.set(in_layout=False, frame_on=True)
+        legend.get_frame().set(linewidth=0, alpha=1)
         share = min(legend.get_window_extent().height / ax.bbox.height + 0.02, 0.5)
         scale = ax.yaxis.get_transform()
         bottom, top = scale.transform(np.array(ax.get_ylim()))
         ax.set_ylim(*scale.inverted().transform(np.array([bottom, bottom + (top - bottom) / (1 - share)])))
     if note:
         title = "\n".join(filter(None, [note, ax.get_title()]))
-        ax.set_title(title, fontsize="medium", color=VERMILION, wrap=True, **AS_TYPED)
+        ax.set_title(title, fontsize="medium", color=VERMILION, wrap=True, **as_typed(title))
     return ax
+
+
+def _clear_offset(ax: Axes) -> None:
+    """Move the x label below the ticks' common factor, offset or date, which Matplotlib puts on the same line."""
+    formatter = ax.xaxis.get_major_formatter()
+    formatter.format_ticks(list(ax.get_xticks()))
+    if formatter.get_offset():
+        ax.xaxis.labelpad = 14
 
 
 def keyed(artist: Any, text: str) -> None:
@@ -198,15 +194,23 @@ def _fitted_legend(make: Callable[..., Legend], entries: dict[str, Any], width: 
         columns = math.ceil(len(entries) / rows)
         blanks = [""] * len(entries)
         legend = make(
-            list(entries.values()), blanks, ncols=columns, frameon=False, fontsize="small", columnspacing=1.2, **where
+            list(entries.values()),
+            blanks,
+            ncols=columns,
+            frameon=False,
+            fontsize="small",
+            title_fontsize="small",
+            columnspacing=1.2,
+            **where,
         )
         for text, name in zip(legend.get_texts(), entries, strict=True):
-            text.set(text=name, **AS_TYPED)
+            text.set(text=name, **as_typed(name))
         for handle in legend.legend_handles:
             # The points of a crowd are too faint to see one at a time.
             if isinstance(handle, Line2D) and handle.get_linestyle() == "None":
                 handle.set(markersize=max(handle.get_markersize(), 4), alpha=1)
-        if columns == 1 or legend.get_window_extent().width <= width:
+        # Text is a little wider at some resolutions than at others.
+        if columns == 1 or legend.get_window_extent().width <= 0.93 * width:
             return legend
         legend.remove()
         rows += 1

@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from likelab.comparisons.plot.canvas import AS_TYPED, INCHES_A_LETTER, finish, label, name_rows, one_panel
+from likelab.comparisons.plot.canvas import finish, one_panel
+from likelab.comparisons.plot.lettering import INCHES_A_LETTER, label, name_rows
 from likelab.comparisons.plot.palette import GREY, PALE, series_look
 from likelab.comparisons.plot.subjects import Names, chosen
 from likelab.models.errors import ModelError
@@ -35,7 +36,7 @@ def selection(table: pd.DataFrame, criteria: Names = None, *, ax: Axes | None = 
         ax.axhline(row - 0.5, color=PALE, linewidth=0.5, zorder=0)
     for row in rows[~np.isfinite(behind).any(axis=1)]:
         reason = table["status"].iloc[row] if "status" in table else "no score"
-        ax.text(0, row, f"not ranked: {reason}", color=GREY, va="center", fontsize="small", **AS_TYPED)
+        ax.text(0, row, f"not ranked: {reason}", color=GREY, va="center", fontsize="small")
     _difference_axis(ax, behind.where(np.isfinite(behind), 0).to_numpy().max())
     name_rows(ax, table.index)
     label(ax, x="criterion less its lowest value (0 is best)")

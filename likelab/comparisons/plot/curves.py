@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.ndimage import median_filter
 
-from likelab.comparisons.plot.canvas import finish, label, one_panel, percent, whole_ticks
-from likelab.comparisons.plot.laws import is_discrete, observed_survival, probabilities
-from likelab.comparisons.plot.marks import CROWD, MOST_BINS, along_predictor, bin_edges, draw_histogram, draw_rows
+from likelab.comparisons.plot.canvas import finish, one_panel, whole_ticks
+from likelab.comparisons.plot.laws import is_discrete, observed_survival, probabilities, simulated_quantiles
+from likelab.comparisons.plot.lettering import label, percent
+from likelab.comparisons.plot.marks import CROWD, MOST_BINS, along_predictor, bin_edges, bulk, draw_histogram, draw_rows
 from likelab.comparisons.plot.palette import BLUE, INK, PALE, SKY
 from likelab.comparisons.plot.subjects import fit_of, joined, status_note
 from likelab.inference.mean_curve import MeanCurve
@@ -98,7 +99,7 @@ def _draw_curve(ax: Axes, fit: Fit, table: pd.DataFrame | None, level: float) ->
     draw_rows(ax, along_predictor(ax, design, column), fit.y, design.censored, _error_bars(fit), "data")
     label(ax, y=design.y_name)
     if table is None:
-        return NO_MEAN
+        return _draw_median(ax, fit, column, level)
     # A new observation of a yes or no is either, which is not worth a band.
     is_binary = np.isin(fit.y, (0, 1)).all() and is_discrete(fit)
     _draw_bands(ax, along_predictor(ax, design, table.index.to_numpy()), table, level, with_new=not is_binary)
@@ -106,6 +107,19 @@ def _draw_curve(ax: Axes, fit: Fit, table: pd.DataFrame | None, level: float) ->
         ax.set_yticks(np.linspace(0, 1, 5))
     if fit.status != "ok":
         _keep_to(ax, np.append(fit.y, table["mean"]))
+    return ""
+
+
+def _draw_median(ax: Axes, fit: Fit, column: Floats, level: float) -> str:
+    """For a model with no mean, such as a line with Cauchy noise."""
+    design, grid = fit.problem.design, _grid_over(column, CURVE_POINTS)
+    try:
+        ends = simulated_quantiles(fit, design.new_predictors(grid), [(1 - level) / 2, 0.5, (1 + level) / 2])
+    except ModelError:
+        return NO_MEAN
+    x, (low, middle, high) = along_predictor(ax, design, grid), median_filter(ends, (1, 9), mode="nearest")
+    ax.plot(x, middle, color=BLUE, linewidth=1.8, label="fitted median", zorder=3)
+    ax.fill_between(x, low, high, color=SKY, alpha=0.22, linewidth=0, label=f"central {percent(level)} of the fit")
     return ""
 
 
@@ -164,8 +178,8 @@ def _draw_weighted_mean(ax: Axes, fit: Fit, level: float, covariance: str | None
 def _draw_distribution(ax: Axes, fit: Fit) -> str:
     y, design, discrete = fit.y, fit.problem.design, is_discrete(fit)
     means = y - fit.residuals
-    edges = _whole_edges(y) if discrete else bin_edges(y)
-    margin = 0.0 if discrete or design.censored is not None else 0.1 * np.ptp(edges)
+    edges = _whole_edges(bulk(y)) if discrete else bin_edges(y if design.censored is not None else bulk(y))
+    margin = 0.0 if discrete or design.censored is not None else (0.1 + 2 / fit.n) * np.ptp(edges)
     grid = np.linspace(edges[0] - margin, edges[-1] + margin, CURVE_POINTS)
     grid = np.unique(np.clip(np.rint(grid), y.min(), None)) if discrete else grid
     try:
@@ -190,7 +204,8 @@ def _draw_distribution(ax: Axes, fit: Fit) -> str:
     label(ax, design.y_name, "probability" if discrete else "density")
     if discrete:
         whole_ticks(ax)
-    return ""
+    beyond = int(((y < edges[0]) | (y > edges[-1])).sum())
+    return f"Not shown: {beyond:,} far out, of {fit.n:,} rows from {y.min():.4g} to {y.max():.4g}." if beyond else ""
 
 
 def _whole_edges(y: Floats) -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from likelab.comparisons.plot.canvas import label, say, sheet_for
+from likelab.comparisons.plot.canvas import say, sheet_for
+from likelab.comparisons.plot.lettering import label
 from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
 from likelab.comparisons.plot.palette import COLOURS, SERIES, series_look
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
@@ -30,11 +31,13 @@ def draws_of(tree: Any, names: Sequence[str] | None = None) -> dict[str, Floats]
     """Chains x draws for each row of a tree's posterior, or for the named ones."""
     if not _is_tree(tree):
         raise ModelError(f"Expected the result of lk.posterior, not {type(tree).__name__}.")
-    draws = {}
+    draws: dict[str, Floats] = {}
     for name, variable in tree.posterior.data_vars.items():
         values = variable.transpose("chain", "draw", ...).to_numpy()
         elements = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
-        draws |= dict(zip(labels_of(str(name), values.shape[2:]), elements, strict=True))
+        # A tree cannot hold a slash in a name, so it has a look-alike.
+        typed = str(name).replace("\N{DIVISION SLASH}", "/")
+        draws |= dict(zip(labels_of(typed, values.shape[2:]), elements, strict=True))
     return draws if names is None else {name: draws[name] for name in chosen(names, list(draws))[0]}
 
 
@@ -132,7 +135,7 @@ def _draw_chains(axes: list[Axes], draws: list[Floats], kind: str, tree: Any) ->
         backend="matplotlib",
         color=[look.colour for look in looks],
     )
-    visuals: dict[str, Any] = {"title": False, "xlabel": False}
+    visuals: Any = {"title": False, "xlabel": False}
     visuals |= {"trace": {"width": 0.5, "alpha": 0.8}, "ticklabels": False} if kind == "trace" else {}
     draw = arviz_plots.plot_trace if kind == "trace" else arviz_plots.plot_rank
     draw(xr.DataTree.from_dict(groups), plot_collection=collection, backend="matplotlib", visuals=visuals)

@@ -8,8 +8,9 @@ from matplotlib.figure import FigureBase
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
-from likelab.comparisons.plot.canvas import finish, label, one_panel, percent, say, sheet_for
+from likelab.comparisons.plot.canvas import finish, one_panel, say, sheet_for
 from likelab.comparisons.plot.draws import draws_of
+from likelab.comparisons.plot.lettering import label, percent
 from likelab.comparisons.plot.palette import COLOURS, GREY, INK
 from likelab.comparisons.plot.regions import Span, is_heavy, spans_of, surface
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
@@ -31,8 +32,11 @@ HEIGHT = "log-likelihood less its maximum"
 NO_PEAK = "no finite maximum"
 
 
-def _at_maximum(source: Any) -> Fit:
-    return Fit(maximum_likelihood(fit_of(source).fitted))
+def _at_maximum(source: Any) -> tuple[Fit, str]:
+    """The maximum-likelihood fit, and a note on it."""
+    given = fit_of(source)
+    fit = Fit(maximum_likelihood(given.fitted))
+    return fit, "This is the likelihood without Firth's adjustment." if given.method == "firth" else status_note(fit)
 
 
 def profile(
@@ -43,7 +47,7 @@ def profile(
     The Hessian's parabola lies beside it. Each crosses the level line at the ends of its interval, so where the two
     part, the Wald interval is not to be trusted.
     """
-    fit, level = _at_maximum(fit), confidence(level)
+    (fit, status), level = _at_maximum(fit), confidence(level)
     rows, note = chosen(names, fit.problem.layout.labels if names is None else fit.problem.names)
     sheet = sheet_for(rows, ax, figure, alone=isinstance(names, str) and len(rows) == 1)
     if np.isfinite(fit.loglik):
@@ -58,7 +62,7 @@ def profile(
         label(sheet.axes[0], rows[0], HEIGHT)
     else:
         sheet.figure.supylabel(HEIGHT, fontsize="medium")
-    return sheet.finish(joined(status_note(fit), note))
+    return sheet.finish(joined(status, note))
 
 
 @quietly
@@ -132,12 +136,12 @@ def likelihood(
         Take from ``second`` the part that follows ``first``, so that a thin ridge opens up. The axis label gives the
         formula. By default that is done past a correlation of 0.99.
     """
-    fit = _at_maximum(fit)
+    source, (fit, status) = fit, _at_maximum(fit)
     levels, labels = sorted({confidence(level) for level in np.atleast_1d(levels).tolist()}), fit.problem.layout.labels
     if not levels:
         raise ModelError("levels must hold at least one level, such as 0.95.")
     if len(labels) == 1 and second is None:
-        return profile(fit, first or labels[0], level=levels[-1], ax=ax)
+        return profile(source, first or labels[0], level=levels[-1], ax=ax)
     spare = (name for name in labels if name not in (first, second))
     names = [next(spare, labels[0]) if name is None else name for name in (first, second)]
     if names[0] == names[1] or not set(names) <= set(labels):
@@ -146,15 +150,15 @@ def likelihood(
     label(ax := one_panel(ax, (6.0, 4.8)), *names)
     if not np.isfinite(fit.loglik):
         say(ax, NO_PEAK)
-        return finish(ax, status_note(fit))
+        return finish(ax, status)
 
     radii, regions = np.sqrt(special.chdtri(2, 1 - np.array(levels))), ", ".join(map(percent, levels))
     (across, up), spread = spans_of(fit, names, radii[-1] + 0.4), hessian_spread(fit, names)
     shown = _shear_for(spread, across, shear)
     if draws is not None:
         few = [values.ravel()[:: -(-values.size // MOST_DRAWS)] for values in draws.values()]
-        style = {"color": COLOURS["posterior"], "alpha": 0.5, "markersize": 2.5, "markeredgewidth": 0, "zorder": 1}
-        ax.plot(*shown(*few), "o", label="posterior draws", **style)
+        (cloud,) = ax.plot(*shown(*few), "o", color=COLOURS["posterior"], label="posterior draws")
+        cloud.set(alpha=0.5, markersize=2.5, markeredgewidth=0, zorder=1)
     note = _draw_regions(ax, fit, names, (across, up), radii, shown)
     ax.plot([], [], color=COLOURS["profile"], linewidth=2, label=f"likelihood ({regions})")
     if across.error > 0 and up.error > 0:
@@ -166,7 +170,7 @@ def likelihood(
     if np.isfinite(estimate := fit.estimate[names].to_numpy()).all():
         ax.plot(*shown(*estimate), "+", color=INK, markersize=9, markeredgewidth=1.5, label="estimate")
     label(ax, y=shown.formula(*names))
-    return finish(ax, joined(status_note(fit), note))
+    return finish(ax, joined(status, note))
 
 
 def _draw_regions(ax: Axes, fit: Fit, names: list[str], spans: tuple[Span, Span], radii: Floats, shown: Shear) -> str:

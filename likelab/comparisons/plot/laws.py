@@ -6,12 +6,14 @@ import jax
 import numpy as np
 from scipy import special
 
-from likelab.inference.mean_curve import rows_of
+from likelab.inference.mean_curve import length_of, rows_of
 from likelab.inference.objective import row_values
-from likelab.inference.replicates import generator
+from likelab.inference.replicates import generator, sampled
 from likelab.inference.results import Fit
 from likelab.models.arrays import Floats, Ints, float64, quietly
-from likelab.models.data import Design
+from likelab.models.data import Design, Predictors
+
+DRAWS = 10_000
 
 
 @float64
@@ -57,6 +59,14 @@ def quantile_residuals(fit: Fit, rows: Ints, seed: int) -> Floats:
     # Each tail is taken from its own side, so that a far outlier keeps its size.
     lower, upper = (np.maximum(tail, 1e-300) for tail in (under + share * span, over + (1 - share) * span))
     return np.where(lower < upper, special.ndtri(lower), -special.ndtri(upper))
+
+
+def simulated_quantiles(fit: Fit, x: Predictors, shares: list[float]) -> Floats:
+    """A row for each share: that quantile of the fitted distribution at each ``x``."""
+    problem = fit.problem.on(Design(length_of(x), x, x_name=fit.problem.design.x_name))
+    problem.require("simulation", "A quantile")
+    drawn = sampled(problem, np.repeat(fit.fitted.solution.z, DRAWS, axis=0), generator(0))
+    return np.quantile(drawn, shares, axis=0)
 
 
 def observed_survival(y: Floats, sides: Floats) -> tuple[Floats, Floats]:

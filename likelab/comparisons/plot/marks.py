@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from likelab.comparisons.plot.canvas import label
+from likelab.comparisons.plot.lettering import label
 from likelab.comparisons.plot.palette import GREY, INK, ORANGE
 from likelab.models.arrays import Floats
 from likelab.models.data import Design
@@ -18,11 +18,12 @@ MOST_BINS = 60
 CENSORED = {1: ("^", "censored: truth is above"), -1: ("v", "censored: truth is below")}
 
 
-def dots(count: int) -> dict[str, Any]:
+def _dots(ax: Axes, count: int) -> dict[str, Any]:
     """The style of ``count`` points: smaller and fainter as they crowd."""
+    inches = ax.bbox.width / ax.figure.dpi
     return {
         "linestyle": "none",
-        "markersize": float(np.clip(16 / max(count, 1) ** 0.25, 1.2, 4.5)),
+        "markersize": float(np.clip((6 + 2 * inches) / max(count, 1) ** 0.25, 1.2, 4.5)),
         "markeredgewidth": 0,
         "alpha": float(np.clip(12 / max(count, 1) ** 0.4, 0.2, 0.9)),
         "rasterized": count > CROWD,
@@ -32,7 +33,7 @@ def dots(count: int) -> dict[str, Any]:
 def draw_rows(
     ax: Axes, x: Any, y: Floats, censored: Floats | None = None, yerr: Floats | None = None, name: str | None = None
 ) -> None:
-    sides, style = np.zeros(len(y)) if censored is None else censored, dots(len(y))
+    sides, style = np.zeros(len(y)) if censored is None else censored, _dots(ax, len(y))
     seen = sides == 0
     if yerr is not None and len(y) <= CROWD:
         ax.vlines(x[seen], (y - yerr)[seen], (y + yerr)[seen], color=INK, linewidth=0.8, alpha=style["alpha"])
@@ -60,7 +61,9 @@ def bulk(values: Floats) -> Floats:
     values = values[np.isfinite(values)]
     if not len(values):
         return values
-    low, high = np.quantile(values, [0.02, 0.98])
+    low, high = np.quantile(values, [0.02, 0.98], method="nearest")
+    if low == high:
+        return values
     return values[(values >= 2 * low - high) & (values <= 2 * high - low)]
 
 

@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from likelab.comparisons.plot.canvas import AS_TYPED, label, name_rows, percent, sheet_for
+from likelab.comparisons.plot.canvas import sheet_for
+from likelab.comparisons.plot.lettering import label, name_rows, percent
 from likelab.comparisons.plot.palette import GREY, METHODS, Look, method_look
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, status_note
 from likelab.inference import uncertainty
@@ -46,20 +47,17 @@ def intervals(
     """
     ranges = _ranges_of(source, level, methods)
     rows, _ = chosen(names, list(ranges.estimate.index), len(ranges.estimate))
-    what = f"{percent(ranges.level)} interval" if ranges.level else "interval"
     if len(rows) > (MOST_APART if ax is None else 1):
         height = 0.6 + len(rows) * (0.08 + 0.07 * len(ranges.ends))
         sheet = sheet_for([""], ax, figure, height=height)
         _draw_together(sheet.axes[0], ranges, rows)
-        label(sheet.axes[0], x=f"{what} about the value at the left, in units of its ±")
+        label(sheet.axes[0], x="distance from the value at the left, in units of its ±")
     else:
-        height = 0.75 + 0.2 * len(ranges.ends)
+        height = 0.85 + 0.2 * len(ranges.ends)
         sheet = sheet_for(rows, ax, figure, alone=isinstance(names, str) and len(rows) == 1, height=height)
         for panel, name in zip(sheet.axes, rows, strict=True):
             _draw_apart(panel, ranges, name)
-        if sheet.figure is not None:
-            sheet.axes[0].lines[0].set_label(f"estimate, with each {what}:")
-    return sheet.finish(status_note(ranges.fit))
+    return sheet.finish(status_note(ranges.fit), f"{percent(ranges.level)} intervals" if ranges.level else None)
 
 
 def _ranges_of(source: Any, level: float | None, methods: Names) -> Ranges:
@@ -120,26 +118,28 @@ def _limits(values: Floats) -> tuple[float, float]:
 
 def _draw_bar(ax: Axes, height: float, ends: Floats, centre: float, limits: tuple[float, float], look: Look) -> None:
     """One interval. An end that is NaN has no place, so the bar stops at the estimate on that side."""
-    inset = 0.03 * (limits[1] - limits[0])
+    middle, inset = sum(limits) / 2, 0.03 * (limits[1] - limits[0])
     places = np.clip(np.where(np.isnan(ends), centre, ends), limits[0] + inset, limits[1] - inset)
     if np.isnan(ends).all():
         ax.plot([], [], linewidth=1.8, **look.style)
-        text = ax.text(np.mean(limits), height, "no interval", color=look.colour, ha="center", va="center")
+        text = ax.text(middle, height, "no interval", color=look.colour, ha="center", va="center")
         text.set(fontsize="x-small", bbox={"color": ax.get_facecolor(), "pad": 0})
         return
     ax.plot(places, [height, height], linewidth=1.8, markevery=list(np.isfinite(ends)), **look.style)
-    for end, place, arrow in zip(ends, np.nan_to_num(places, nan=np.mean(limits)), "<>", strict=True):
+    for end, place, arrow in zip(ends, np.nan_to_num(places, nan=middle), "<>", strict=True):
         if np.isinf(end):
             ax.plot(place, height, marker=arrow, color=look.colour, markersize=7)
         elif np.isnan(end):
             side = "right" if arrow == "<" else "left"
-            ax.text(place, height, " ? ", color=look.colour, ha=side, va="center", fontsize="small", **AS_TYPED)
+            ax.text(place, height, " ? ", color=look.colour, ha=side, va="center", fontsize="small")
 
 
 def _draw_apart(ax: Axes, ranges: Ranges, name: str) -> None:
     estimate, ends, methods = ranges.estimate[name], _ends_of(ranges, name), list(ranges.ends)
     limits = _limits(np.concatenate([[estimate], *ends.values()]))
-    ax.axvline(estimate if np.isfinite(estimate) else np.nan, color=GREY, linewidth=0.9, linestyle="--")
+    ax.axvline(
+        estimate if np.isfinite(estimate) else np.nan, color=GREY, linewidth=0.9, linestyle="--", label="estimate"
+    )
     for method, pair in ends.items():
         _draw_bar(ax, methods.index(method), pair, estimate, limits, method_look(method))
     ax.set(xlim=limits, ylim=(len(methods) - 0.4, -0.6), yticks=[])

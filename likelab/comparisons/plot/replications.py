@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import NullLocator
 
-from likelab.comparisons.plot.canvas import keyed, label, name_rows, percent, say, sheet_for
+from likelab.comparisons.plot.canvas import keyed, say, sheet_for
+from likelab.comparisons.plot.lettering import label, name_rows, percent
 from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
 from likelab.comparisons.plot.palette import GREY, INK, Look, method_look, series_look
 from likelab.comparisons.plot.subjects import MOST_PANELS, Names, chosen, joined
@@ -111,7 +112,7 @@ def _draw_estimates(ax: Axes, study: Study, name: str, table: pd.DataFrame) -> N
     ax.spines["left"].set_visible(False)
 
 
-def _share(value: float, _: int) -> str:
+def _share(value: float, _: float) -> str:
     """A tick's label. The room for a legend can reach past 100%."""
     return percent(value) if -1e-9 <= value <= 1 + 1e-9 else ""
 
@@ -144,7 +145,7 @@ def _draw_against_size(ax: Axes, study: Study, table: pd.DataFrame, kind: str) -
         n, value, error = (part[each].to_numpy() for each in ("n", column, f"{column}_mcse"))
         ax.vlines(n, value - BAR * error, value + BAR * error, color=look.colour, linewidth=1)
         # The model's own estimator needs a name only beside rivals, and is told from a method by its hollow marker.
-        hollow = {} if kind == "coverage" else {"markerfacecolor": "white", "label": None}
+        hollow: dict[str, Any] = {} if kind == "coverage" else {"markerfacecolor": "white", "label": None}
         (line,) = ax.plot(n, value, linewidth=1.3, **look.style | hollow)
         if hollow and len(series) > 1:
             keyed(line, look.label)

@@ -38,7 +38,8 @@ def reproduce(out_dir: str | os.PathLike[str], seed: int = 0) -> pd.DataFrame:
     """
     seed, folder = whole_number("seed", seed, 0, 2**63), Path(out_dir).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    sections, rows, files = [], [], {}
+    sections, rows = [], []
+    files: dict[str, bytes] = {}
     with progress("Reproducing the textbook", len(LESSONS)) as advance:
         for title, lesson in LESSONS.items():
             advance(0, title)

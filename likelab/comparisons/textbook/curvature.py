@@ -26,10 +26,11 @@ def sharpness(seed: int) -> Lesson:
     yield Picture(10, "two-noises", "Twenty points of t = 3x − 2, with noise of σ = 0.5 and of σ = 0.2.", figure)
 
     figure, axes = new_figure(1, 2, height=4.6)
+    view = {name: fits[0].estimate[name] + fits[0].stderr[name] * np.array([-4, 4]) for name in LINE}
     for ax, fit, sigma in zip(axes, fits, SIGMAS, strict=True):
         lk.plot.likelihood(fit, "w0", "w1", posterior=lk.posterior(fit, seed=seed), ax=ax)
         ax.plot(*LINE.values(), "*", color=lk.plot.COLOURS["truth"], markersize=10, label="truth")
-        ax.set(title=f"σ = {sigma}", xlim=(-3.2, -0.8), ylim=(1, 5))
+        ax.set(title=f"σ = {sigma}", xlim=view["w0"], ylim=view["w1"])
     legend_below(figure, columns=3)
     caption = (
         "Their likelihoods over (w₀, w₁), on the same axes. With less noise the peak is sharper. The slope and the "

@@ -59,7 +59,7 @@ def bands(seed: int) -> Lesson:
         yield Picture(number, name, caption if shown.all() else "The same points, without those in 0 < x < 2.", figure)
 
     # On the scale of t the bands are too thin to compare, so each is drawn about the true curve as well.
-    figure, axes = new_figure(4, 4, height=8.4, sharex=True, sharey="row")
+    figure, axes = new_figure(4, 4, height=8.4, sharex=True)
     for (degree, fit), above, below in zip(fits.items(), axes[::2].flat, axes[1::2].flat, strict=True):
         above.plot(GRID, cubic(GRID), label="truth", zorder=4, **TRUE)
         lk.plot.fit(fit, x=GRID, ax=above)
@@ -69,10 +69,12 @@ def bands(seed: int) -> Lesson:
         below.fill_between(GRID, error["lower"], error["upper"], color=lk.plot.COLOURS["fit"], alpha=0.3, linewidth=0)
         below.plot(GRID, error["mean"], color=lk.plot.COLOURS["fit"])
         below.axhline(0, **TRUE)
-        below.set(ylim=(-75, 75), ylabel="fit − truth" if degree % 4 == 1 else "", xlabel="x" if degree > 4 else "")
+        below.set(ylabel="fit − truth" if degree % 4 == 1 else "", xlabel="x" if degree > 4 else "")
+        below.set_ylim((-320, 320) if degree < 3 else (-55, 55))
     legend_below(figure, columns=3)
     caption = (
-        "Degrees 1 to 8 fitted to those points, and under each its error with the 95% band of the curve. The cubic's "
+        "Degrees 1 to 8 fitted to those points, and under each its error with the 95% band of the curve, "
+        "on a wider scale for degrees 1 and 2. The cubic's "
         f"band is the narrowest. A band assumes its model: those of degrees 1 and 2 miss the truth at {missed[1]:.0%} "
         f"and {missed[2]:.0%} of x. Higher degrees grow unsure in the gap and at the ends."
     )
@@ -84,7 +86,7 @@ def overfitting(seed: int) -> Lesson:
     x = np.linspace(-5, 5, n)
     training, held_out = (lk.simulate(CUBIC, truth=TRUTH, x=x, size=count, seed=seed + k) for k in (0, 1))
     trained, tested, variances = np.empty((3, count, len(degrees)))
-    for k, degree in enumerate(degrees):
+    for k, degree in enumerate(map(int, degrees)):
         estimates = lk.fit_many(lk.Polynomial(degree), x=x, y=training).estimate
         curves = estimates.drop(columns="sigma").to_numpy() @ np.vander(x, degree + 1, increasing=True).T
         trained[:, k], tested[:, k] = (((t - curves) ** 2).mean(axis=1) for t in (training, held_out))

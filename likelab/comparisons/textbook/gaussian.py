@@ -101,14 +101,15 @@ def two_points(seed: int) -> Lesson:
         figure, ax = new_figure()
         ax.plot(grid, density(grid, 0.0, 1.0), label="true density, variance 1", **TRUE)
         for name, each, colour in (("ML", variances, ML), ("unbiased", unbiased, UNBIASED)):
-            name = f"{name} variance {each[k]:.3f} (average of the three: {each.mean():.3f})"
+            name = f"{name} variance {each[k]:.3f} (average of the three: {each.mean():.5f})"
             ax.plot(grid, density(grid, means[k], each[k] ** 0.5), color=colour, linewidth=2, label=name)
         ax.plot(pair, [0, 0], "o", color=lk.plot.COLOURS["data"], clip_on=False, zorder=3, label="the two points")
         ax.set(xlabel="x", ylabel="density", xlim=(-4, 4), ylim=(0, 1.35))
         legend_below(figure, columns=1)
         caption = (
             f"Sample {k + 1} of 3, ({pair[0]:.6f}, {pair[1]:.6f}). The ML variance is measured about the sample's own "
-            "mean, so on average it is half the truth. Doubling it removes that bias, but brings it no closer."
+            "mean, so on average it is half the truth. Doubling it removes that bias, "
+            "but raises its mean squared error from 0.75 to 2."
         )
         yield Picture(2 + k, f"two-points-{k + 1}", caption, figure)
 

@@ -70,7 +70,7 @@ def new_figure(rows: int = 1, columns: int = 1, *, height: float = 4.0, **sharin
 
 def legend_below(figure: Figure, columns: int = 4) -> None:
     """One legend for the whole figure, in place of each panel's own."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
