@@ -15,7 +15,7 @@ from likelab.inference.moments import Regularity, candidate_rules, moments, regu
 from likelab.inference.objective import Objective
 from likelab.inference.profile_ends import interval_ends
 from likelab.inference.quadrature import Rule
-from likelab.inference.signed_root import CONTINUOUS_NODES, Profiles, Roots
+from likelab.inference.signed_root import CONTINUOUS_NODES, Profiles
 from likelab.inference.solution import Solution
 from likelab.inference.solver import magnitude
 from likelab.models.arrays import Floats, Ints, Mask, quietly
@@ -96,7 +96,7 @@ def _plan(fitted: Fitted, method: str) -> _Plan:
 def _constant(fitted: Fitted) -> Mask:
     """Whether each quantity is flat at the estimates, and has one value within ten standard errors of the first."""
     problem = fitted.problem
-    flat = ~fitted.gradients[:, problem.size :].any(axis=(0, 2))
+    flat = ~fitted.moves()
     if not flat.any():
         return flat
     first = fitted.take(np.array([np.argmax(fitted.solution.ok)]))
@@ -232,18 +232,19 @@ def _holds(profiles: Profiles, psi: Floats, near: Floats | None, level: float, m
         gap, least = psi - profiles.estimate, NEAREST_TRUTH * profiles.scale
         psi = np.where(profiles.peak.ok & (np.abs(gap) < least), profiles.estimate + np.copysign(least, gap), psi)
 
-    def within(roots: Roots, cutoffs: Floats) -> Mask:
+    def within() -> Mask:
         statistic = roots.r + roots.correction if method == "rstar" else roots.best
         return (statistic <= cutoffs[:, 0]) & (-statistic <= cutoffs[:, 1])
 
     roots, cutoffs = profiles.at(psi, [profiles.along_ridge(psi)], interpolate=False), profiles.cutoffs(level)
-    held = within(roots, cutoffs)
-    # A poor start can only make the likelihood ratio look too large, so only the misses need a second one.
-    if len(misses := np.flatnonzero(~held)):
-        other = profiles.peak.z[misses] if near is None else np.tile(near, (len(misses), 1))
-        again = profiles.take(misses).at(psi[misses], [other], interpolate=False)
-        held[misses] = within(again, cutoffs[misses]) & ~(again.excess < roots.excess[misses])
-    return held
+    # A poor start can only make the likelihood ratio look too large, so only the misses need another.
+    if len(misses := np.flatnonzero(~within())):
+        roots.adopt(misses, profiles.take(misses).afresh(psi[misses]))
+    # An interval's search gets there in small steps. The truth stands in for those where the leap has failed.
+    if len(failed := np.flatnonzero(~within() & ~roots.sure)):
+        origin = profiles.peak.z[failed] if near is None else np.tile(near, (len(failed), 1))
+        roots.adopt(failed, profiles.take(failed).afresh(psi[failed], origin))
+    return within()
 
 
 def _is_image(fitted: Fitted, quantity: int, parameter: int, truth: Floats) -> bool:

@@ -123,7 +123,7 @@ def _profile_ends(
         profiles = Profiles.of(fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule)
         # With estimated noise, the likelihood ratio is a function of the F statistic, whose quantile is known.
         cutoff = np.sqrt(problem.design.n * np.log1p(factor**2 / problem.dof)) if problem.free_noise else factor
-        ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf).value
+        ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf, second_start=False).value
     return ends
 
 

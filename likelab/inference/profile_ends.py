@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from likelab.inference import chord
 from likelab.inference.signed_root import Profiles, Roots
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 
@@ -23,18 +24,20 @@ class Ends(NamedTuple):
 
 
 @quietly
-def interval_ends(profiles: Profiles, cutoff: float | Floats, low: Floats, high: Floats) -> Ends:
+def interval_ends(
+    profiles: Profiles, cutoff: float | Floats, low: Floats, high: Floats, second_start: bool = True
+) -> Ends:
     """Solve ``|r| = cutoff`` on both sides at once, by a safeguarded secant search in the distance from the estimate.
 
     An end that does not exist is ``low`` or ``high``, and one that could not be computed is NaN.
-    ``cutoff`` is one number, or B x 2.
+    ``cutoff`` is one number, or B x 2. With ``second_start``, each end is fitted again from the model's own start.
     """
     search = _Search(profiles, cutoff, low, high)
     live = np.flatnonzero((search.room > 0) & np.isfinite(search.profiles.peak.loglik + search.profiles.estimate))
-    for round_ in range(MOST_ROUNDS):
-        if not len(live):
-            break
-        live = search.advance(live, round_)
+    search.run(live)
+    # A large problem has one ridge near its estimate, and a linear one has only one at all.
+    if second_start and not (chord.suits(profiles.objective) or profiles.objective.problem.basis):
+        search.run(search.on_higher_ridges())
     if profiles.targets.function is not None:
         search.cross_poles()
     return Ends(search.value.reshape(-1, 2), search.corrected.reshape(-1, 2), search.excess.reshape(-1, 2))
@@ -63,9 +66,32 @@ class _Search:
 
         # The last point that was fitted, and how the coordinates were moving there.
         self.last, self.last_miss, self.last_z = np.zeros(count), -self.cutoff, self.inner_z.copy()
+        self.last_excess, self.on_plateau = np.zeros(count), np.zeros(count, bool)
         self.heading = self.profiles.ridge * self.side[:, None]
 
-    def advance(self, live: Ints, round_: int) -> Ints:
+    def run(self, live: Ints) -> None:
+        for round_ in range(MOST_ROUNDS):
+            if not len(live):
+                break
+            live = self._advance(live, round_)
+
+    def on_higher_ridges(self) -> Ints:
+        """Reopen the searches whose end is inside the interval after all, by a fit that starts elsewhere."""
+        ends = np.flatnonzero(np.isfinite(self.value) & (self.value != self.bound))
+        if not len(ends):
+            return ends
+        roots = self.profiles.take(ends).afresh(self.value[ends])
+        miss = -self.side[ends] * roots.best - self.cutoff[ends]
+        higher = (roots.excess > self.last_excess[ends] + 0.01) & (miss < 0)
+        ends, roots = ends[higher], roots.take(higher)
+        reach = self.side[ends] * (self.value - self.profiles.estimate)[ends]
+        self.inner[ends], self.last[ends], self.last_miss[ends] = reach, reach, miss[higher]
+        self.inner_z[ends], self.last_z[ends], self.heading[ends] = roots.z, roots.z, 0.0
+        self.outer[ends], self.outer_failed[ends] = np.inf, False
+        self.distance[ends] = reach + np.minimum(self.profiles.scale[ends], (self.room[ends] - reach) / 2) / 2
+        return ends
+
+    def _advance(self, live: Ints, round_: int) -> Ints:
         """Fit at each search's distance, and choose the next. Returns the searches that go on."""
         distance, side, profiles = self.distance[live], self.side[live], self.profiles.take(live)
         extrapolated = self.last_z[live] + (distance - self.last[live])[:, None] * self.heading[live]
@@ -73,16 +99,21 @@ class _Search:
         miss, last_miss = -side * roots.best - self.cutoff[live], self.last_miss[live]
         # An unfinished search can only understate the profile, so it can show that a point is inside but not outside.
         inside, failed = miss < 0, np.isnan(miss) | (miss >= 0) & ~roots.sure
-        slope = np.abs(roots.r) / distance if round_ == 0 else (miss - last_miss) / (distance - self.last[live])
+        # The estimate is a known point of r, but not of r*.
+        first, leapt = self.last[live] == 0, (distance > 2 * self.last[live]) & (distance > 10 * profiles.scale)
+        slope = np.where(first, np.abs(roots.r), miss - last_miss) / (distance - self.last[live])
         secant = np.where((slope > 0) & ~failed, distance - miss / slope, np.nan)
         self._narrow(live, roots, miss, failed)
-        self._remember(live[~failed], Roots(*(part[~failed] for part in roots)), miss[~failed])
+        self._remember(live[~failed], roots.take(~failed), miss[~failed])
 
         # The secant's own miss is about the product of the last two, so it need not be fitted to be accepted.
         sharp = (np.abs(miss * last_miss) < TOLERANCE) & (np.abs(miss) < 0.01 * np.abs(last_miss)) & ~np.isnan(secant)
         found = sharp | ~failed & (np.abs(miss) < TOLERANCE)
         pinched = self.outer[live] - self.inner[live] < 1e-8 * np.maximum(np.abs(distance), 1e-6 * profiles.scale)
         endless = inside & self._exhausted(live, level=np.abs(miss - last_miss) < 1e-4)
+        # Far out on a plateau the fits fail by overflow, long before the search would give up.
+        endless |= failed & ~np.isnan(miss) & self.on_plateau[live]
+        self.on_plateau[live] = inside & leapt & (np.abs(miss - last_miss) < 1e-3) & (miss < -0.01)
         reach = np.select([sharp, found, pinched & self.outer_sure[live]], [secant, distance, self.inner[live]], np.nan)
         self.value[live] = np.where(endless, self.bound[live], profiles.estimate + side * reach)
         self.corrected[live[endless]] = True
@@ -117,7 +148,7 @@ class _Search:
         travelled = self.distance[moved] - self.last[moved]
         self.heading[moved] = np.nan_to_num((roots.z - self.last_z[moved]) / travelled[:, None])
         self.last[moved], self.last_miss[moved], self.last_z[moved] = self.distance[moved], miss, roots.z
-        self.corrected[moved] = ~np.isnan(roots.correction)
+        self.corrected[moved], self.last_excess[moved] = ~np.isnan(roots.correction), roots.excess
 
     def _exhausted(self, live: Ints, level: Mask) -> Mask:
         """Whether the search has all but reached the bound, or infinity. A ``level`` profile need not go as far."""

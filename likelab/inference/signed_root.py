@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelab.inference import chord, diagnosis, linear_rstar, skovgaard
+from likelab.inference.autodiff import starts
 from likelab.inference.constrained import Targets, constrain, constrained_root, constrained_summit, nearest_point
 from likelab.inference.objective import Objective
 from likelab.inference.pivots import normal_quantile
@@ -37,6 +38,16 @@ class Roots(NamedTuple):
     @property
     def best(self) -> Floats:
         return self.r + np.nan_to_num(self.correction)
+
+    def take(self, members: Ints | Mask) -> "Roots":
+        return Roots(*(part[members] for part in self))  # type: ignore[arg-type]
+
+    def adopt(self, members: Ints, other: "Roots") -> None:
+        """Take the other's fits of these members where they are higher, or as high and finished."""
+        margin = np.where(other.sure & ~self.sure[members], -1e-9, 1e-9)
+        higher = other.excess > self.excess[members] + margin
+        for mine, theirs in zip(self, other, strict=True):
+            mine[members[higher]] = theirs[higher]
 
 
 def _pivots(objective: Objective, z: Floats, errors: Floats, gradient: Floats) -> Ints:
@@ -157,20 +168,21 @@ class Profiles:
     def at(self, psi: Floats, guesses: list[Floats], interpolate: bool = True) -> Roots:
         """Fit with each target held at ``psi``, from the best of the guesses."""
         roots = self._roots(psi, guesses, interpolate)
-        if self.targets.function is None:
-            return roots
-        # Far from the estimate the pivot may be unable to meet the constraint, where another coordinate can.
-        start = np.broadcast_to(self.objective.problem.layout.start, self.peak.z.shape)
-        for origin, wanted in ((guesses[-1], ~roots.sure), (start, ~self.peak.ok)):
-            if len(members := np.flatnonzero(wanted)):
-                again = self.take(members)._from_afar(psi[members], origin[members])
-                higher = again.excess > roots.excess[members] - 1e-9 * (again.sure & ~roots.sure[members])
-                for mine, theirs in zip(roots, again, strict=True):
-                    mine[members[higher]] = theirs[higher]
+        if self.targets.function is not None and len(unsure := np.flatnonzero(~roots.sure)):
+            # Far from the estimate the pivot may be unable to meet the constraint, where another coordinate can.
+            roots.adopt(unsure, self.take(unsure).afresh(psi[unsure], guesses[-1][unsure]))
+        if len(stranded := np.flatnonzero(np.isin(self.peak.cause, (Cause.RUNAWAY, Cause.VANISHING, Cause.STALLED)))):
+            # An estimate that has run away is on a plateau, from which there may be no way back.
+            roots.adopt(stranded, self.take(stranded).afresh(psi[stranded]))
         return roots
 
-    def _from_afar(self, psi: Floats, origin: Floats) -> Roots:
-        """Move all the coordinates to meet the constraint, and choose the pivot there."""
+    @quietly
+    def afresh(self, psi: Floats, origin: Floats | None = None) -> Roots:
+        """Fit from ``origin``, by default the model's own start, with no help from the estimate."""
+        if origin is None:
+            origin = starts(self.objective)
+        if self.targets.function is None:
+            return self._roots(psi, [origin], interpolate=False)
         errors = np.where(self.peak.ok[:, None], lengths(self.peak.root), magnitude(origin))
         z, gradient = nearest_point(self.objective, self.targets, psi, origin, errors)
         moved = dataclasses.replace(self, gradient=gradient, pivot=_pivots(self.objective, z, errors, gradient))
