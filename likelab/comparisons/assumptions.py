@@ -169,33 +169,35 @@ def _standardised(values: Floats, two_sided: bool) -> Floats:
 
 def _sentence(alarm: _Alarm, fit: Fit, axes: list[str]) -> str:
     kind, column, observed, usual = alarm
+    residuals = _residuals(fit.fitted)[0]
     if kind == "curvature":
         return (
-            f"The residuals show curvature along {axes[column]}: a smooth trend explains {observed**3:.0%} of them, where "
-            f"the model expects {usual**3:.1%}. The mean has the wrong shape, so no interval holds. Try another model."
+            f"The residuals show curvature along {axes[column]}: a smooth trend explains {observed**3:.0%} of them, "
+            f"where the model expects {usual**3:.1%}. The mean has the wrong shape, so no interval holds. "
+            "Try another model."
         )
     if kind == "serial correlation":
         return (
-            f"The residuals show serial correlation: {observed:.2f} between neighbouring rows. Every interval here takes "
-            "the rows as independent, so none holds. Model the correlation or the missing trend, or thin the data."
+            f"The residuals show serial correlation: {observed:.2f} between neighbouring rows. Every interval here "
+            "takes the rows as independent, so none holds. Model the correlation or the trend, or thin the data."
         )
     if kind == "uneven noise":
         return (
-            f"The noise is uneven: {axes[column]} explains {observed**3:.0%} of the variation in the residuals' size, so "
-            f"the model's own intervals are in doubt. Use {USE_SANDWICH}, or model the noise."
+            f"The noise is uneven: {axes[column]} explains {observed**3:.0%} of the variation in the residuals' size, "
+            f"so the model's own intervals are in doubt. Use {USE_SANDWICH}, or model the noise."
         )
     if kind == "heavy tails":
-        row = int(np.argmax(np.abs(_residuals(fit.fitted)[0])))
+        furthest = fit.problem.design.row_name(int(np.argmax(np.abs(residuals))))
         return (
-            f"The residuals have heavy tails or outliers: their kurtosis is {-1 / observed:.3g} where the model expects "
-            f"{-1 / usual:.3g}, and row {row} is furthest out. Intervals for the noise do not hold. Use {USE_SANDWICH}, "
-            "or a distribution with heavier tails, such as Student's t."
+            f"The residuals have heavy tails or outliers: their kurtosis is {-1 / observed:.3g} where the model "
+            f"expects {-1 / usual:.3g}, and {furthest} is furthest out. Intervals for the noise do not hold. "
+            f"Use {USE_SANDWICH}, or a distribution with heavier tails, such as Student's t."
         )
     if kind == "skewed noise":
-        skew = np.mean((residuals := _residuals(fit.fitted)[0]) ** 3) / np.mean(residuals**2) ** 1.5
         return (
-            f"The residuals lean further to the {'right' if observed > usual else 'left'} than the model allows, with a "
-            f"skewness of {skew:.2f}. Bands for new observations do not hold. Use {USE_SANDWICH}, or another distribution."
+            f"The residuals lean further to the {'right' if observed > usual else 'left'} than the model allows, with "
+            f"a skewness of {np.mean(residuals**3) / np.mean(residuals**2) ** 1.5:.2f}. Bands for new observations "
+            f"do not hold. Use {USE_SANDWICH}, or another distribution."
         )
     if kind == "misfit" and np.isfinite(fit.chi2):
         return (
@@ -206,10 +208,11 @@ def _sentence(alarm: _Alarm, fit: Fit, axes: list[str]) -> str:
     if kind == "misfit":
         return (
             f"The data are {'over' if observed > usual else 'under'}dispersed: Pearson's chi-square is "
-            f"{(observed / usual) ** 3:.2f} times what the model expects. Use {USE_SANDWICH}, or a distribution with a "
-            "free spread, such as the negative binomial."
+            f"{(observed / usual) ** 3:.2f} times what the model expects. Use {USE_SANDWICH}, or a distribution with "
+            "a free spread, such as the negative binomial."
         )
     return (
-        f"The sandwich error of '{fit.problem.layout.labels[column]}' is {np.exp(observed):.2f} times its Hessian error, "
-        f"where the model expects {np.exp(usual):.2f}, so the model's own intervals are in doubt. Use {USE_SANDWICH}."
+        f"The sandwich error of '{fit.problem.layout.labels[column]}' is {np.exp(observed):.2f} times its Hessian "
+        f"error, where the model expects {np.exp(usual):.2f}, so the model's own intervals are in doubt. "
+        f"Use {USE_SANDWICH}."
     )

@@ -1,6 +1,5 @@
 """``compare``: every route to one fit's estimates and errors, side by side, with a verdict."""
 
-import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -42,6 +41,8 @@ class Comparison:
         self.fit, self.level, self.seed, self.priors = case.fit, case.level, case.seed, evidence.priors
         self.skipped = evidence.skipped
         self.replicates = evidence.replicates
+        self.notes = list(case.problem.design.date_notes)
+        """Sentences about the data, which every form of the report shows. Callers may add to them."""
         self._evidence, self._names, self._examined = evidence, case.problem.names, examined
         self.doubts: list[Finding] = [] if isinstance(examined, str) else examined.findings
         """The findings that put the model's assumptions in doubt."""
@@ -142,13 +143,9 @@ class Comparison:
         """Everything in the report, as strict JSON."""
         return strict_json(report.record(self))
 
-    @functools.cached_property
-    def _page(self) -> str:
-        return report.page(self)
-
     def to_html(self) -> str:
         """One page with its plots, which needs no other file and no network."""
-        return self._page
+        return report.page(self)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the HTML page, or JSON if the name ends in ``.json``. A failure leaves an earlier file whole."""

@@ -32,9 +32,9 @@ def _variance(case: Case, evidence: Evidence) -> Iterator[Finding]:
         return
     fitted = fit.n - fit.dof
     yield Finding(
-        f"Maximum likelihood understates the variance by {'' if case.linear else 'about '}D/N = {fitted:,}/{fit.n:,}, or "
-        f"{100 * fitted / fit.n:.3g}%, so Hessian errors are {100 * (1 - np.sqrt(fit.dof / fit.n)):.2g}% smaller than "
-        f"least-squares ones. For the noise, quote residual_sd = {number(fit.residual_sd, digits=4)} and not "
+        f"Maximum likelihood understates the variance by {'' if case.linear else 'about '}D/N = {fitted:,}/{fit.n:,}, "
+        f"or {100 * fitted / fit.n:.3g}%, so Hessian errors are {100 * (1 - np.sqrt(fit.dof / fit.n)):.2g}% smaller "
+        f"than least-squares ones. For the noise, quote residual_sd = {number(fit.residual_sd, digits=4)} and not "
         f"{problem.model.noise} = {number(fit.estimate.iloc[-1], digits=4)}.",
         "variance",
     )
@@ -46,15 +46,16 @@ def _coverage(case: Case, evidence: Evidence) -> Iterator[Finding]:
         return
     error = np.sqrt(case.level * (1 - case.level) / evidence.replicates)
     rows = table.iloc[: case.problem.size]
-    default = "default" if evidence.best is None else evidence.best["method"].iloc[0]
+    default = ("exact" if case.linear else "the default") if evidence.best is None else evidence.best["method"].iloc[0]
     spans = {}
     for column, method in (("wald", "wald"), ("profile", "profile"), ("auto", default)):
         if f"coverage_{column}" in rows:
             low, high = (f"{100 * end:.1f}" for end in rows[f"coverage_{column}"].agg(["min", "max"]))
             spans[INTERVAL_NAMES.get(method, method)] = f"{low}%" if low == high else f"{low} to {high}%"
     sentence = (
-        f"In {evidence.replicates:,} data sets simulated from this fit, the coverage of a {100 * case.level:g}% interval is "
-        f"{', '.join(f'{span} for {method}' for method, span in spans.items())}, to within {200 * error:.1f} points."
+        f"In {evidence.replicates:,} data sets simulated from this fit, the coverage of a {100 * case.level:g}% "
+        f"interval is {', '.join(f'{span} for {method}' for method, span in spans.items())}, "
+        f"to within {200 * error:.1f} points."
     )
     if rows["coverage_wald"].min() < case.level - 3 * error:
         sentence += f" The Wald interval covers least for '{rows['coverage_wald'].idxmin()}': quote lk.intervals(fit)."
@@ -105,8 +106,8 @@ def _skew(case: Case, evidence: Evidence) -> Iterator[Finding]:
     if sizes[row] > np.log(NOTABLE_SKEW):
         far, near = ("above", "below") if ratios[row] > 1 else ("below", "above")
         yield Finding(
-            f"The likelihood of '{best.index[row]}' is skewed: its profile interval reaches {np.exp(sizes[row]):.2g} times "
-            f"as far {far} the estimate as {near}. No symmetric error bar shows that, so quote the two ends.",
+            f"The likelihood of '{best.index[row]}' is skewed: its profile interval reaches {np.exp(sizes[row]):.2g} "
+            f"times as far {far} the estimate as {near}. No symmetric error bar shows that, so quote the two ends.",
             "skew",
         )
 

@@ -108,7 +108,7 @@ class Case:
     @functools.cached_property
     @quietly
     def rounding(self) -> float:
-        """How many standard errors the rounding of float64 amounts to. It matters only where the fit is near perfect."""
+        """How many standard errors the rounding of float64 amounts to. It matters only in a near-perfect fit."""
         solution = self.maximum.solution
         root = solution.root[0]
         if np.isnan(root).any():

@@ -23,7 +23,7 @@ SAME_ESTIMATE, SAME_COVARIANCE, SAME_DIFFERENCES = 1e-6, 1e-9, 1e-6
 # A user's formula may be right and still lose digits, as the normal equations do.
 SAME_AS_DERIVED = 1e-5
 SAME_HEIGHT = 1e-3
-# Other starts are tried while rows x parameters**2 is below this, and profiles while rows x parameters**3 is below that.
+# The most rows x parameters**2 for which other starts are tried, and rows x parameters**3 for profiles.
 MOST_SEARCH_WORK, MOST_PROFILE_WORK = 2e6, 5e8
 
 

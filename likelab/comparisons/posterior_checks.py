@@ -54,7 +54,7 @@ def _healthy_chains(result: Draws) -> Check:
 
 
 def _exact_posterior(case: Case, result: Draws) -> Check:
-    """With flat priors the weights are Student's t, and RSS / sigma**2 is chi-square. Each becomes a standard normal."""
+    """With flat priors the weights are Student's t, and RSS / sigma**2 is chi-square. Each is made standard normal."""
     problem, fitted = case.problem, case.maximum
     solution, weights = fitted.solution, problem.size - problem.has_noise
     names = [f"'{name}'" for name in problem.names[:weights]]

@@ -89,7 +89,7 @@ def _checks(comparison: "Comparison") -> pd.DataFrame:
 def summary(comparison: "Comparison") -> Summary:
     checks, routes = comparison.checks, side_by_side(comparison)
     parts: list[Any] = ["", *comparison.verdict, "", f"{_quote_heading(comparison)}:", to_quote(comparison)]
-    parts += comparison.fit.problem.design.date_notes
+    parts += comparison.notes
     if len(routes):
         parts += [f"The routes side by side. {LEGEND}", routes]
     if len(checks):
@@ -126,7 +126,7 @@ def record(comparison: "Comparison") -> dict[str, Any]:
         "checks": comparison.checks.reset_index().to_dict("records"),
         "skipped": comparison.skipped,
         "findings": [{"kind": finding.kind, "text": str(finding)} for finding in comparison.findings],
-        "notes": fit.problem.design.date_notes,
+        "notes": comparison.notes,
         "seed": comparison.seed,
         "replicates": comparison.replicates,
         "priors": comparison.priors,
@@ -149,7 +149,6 @@ def page(comparison: "Comparison") -> str:
         legend=LEGEND,
         checks=_checks(comparison).assign(detail=checks["detail"]),
         pictures=_pictures(comparison),
-        date_notes=fit.problem.design.date_notes,
         versions=versions(),
     )
 

@@ -12,7 +12,7 @@ from likelab.comparisons.tally import Analysis, Batch, Tally
 from likelab.inference.display import Summary, counted
 from likelab.inference.estimation import route_for
 from likelab.inference.fitted import with_quantities
-from likelab.inference.fitting import true_point
+from likelab.inference.fitting import MOST_SIMULATED_ROWS, true_point
 from likelab.inference.interval_routes import check_method
 from likelab.inference.replicates import Source, refits
 from likelab.inference.results import status_column
@@ -109,8 +109,8 @@ class Study:
         notes = [f"status: {counted(self.status)}"]
         if errors := [name for name in table if name.startswith("coverage") and name.endswith("_mcse")]:
             notes.append(
-                f"coverage is of {100 * self.level:g}% intervals, with failures as misses, and has a Monte Carlo error of "
-                f"at most {table[errors].max().max():.2g}; .summary has every figure's error"
+                f"coverage is of {100 * self.level:g}% intervals, with failures as misses, and has a Monte Carlo error "
+                f"of at most {table[errors].max().max():.2g}; .summary has every figure's error"
             )
         return Summary(
             f"Study of {self.model!r}: {replicates:,} replicates at N = {sizes}, seed {self.seed}",
@@ -169,7 +169,9 @@ def study(
     if OWN in (estimators or {}):
         raise ModelError(f"'{OWN}' names the model's own estimator. Give the rival another name.")
     swept = np.ndim(n) > 0  # type: ignore[arg-type]
-    sizes = [None if size is None else whole_number("n", size, 1, MAX_VALUES) for size in (n if swept else [n])]  # type: ignore[union-attr]
+    sizes = [
+        None if size is None else whole_number("n", size, 1, MOST_SIMULATED_ROWS) for size in (n if swept else [n])
+    ]  # type: ignore[union-attr]
     if not sizes or len(set(sizes)) < len(sizes) or (callable(x) and n is None):
         raise DataError("n must give one size or several different ones; it is needed when x is a function of n.")
     runs = []
@@ -217,8 +219,9 @@ def run_design(source: Source, route: str, analysis: Analysis, count: int, execu
         np.empty(count, bool),
         {name: np.empty((rows, count)) for name in analysis.estimators},
     )
-    # An inner bootstrap makes each replicate slow, so smaller batches keep the progress bar moving.
-    for batch in refits(source, route, count, analysis, executor, 1 if "bootstrap" in analysis.methods else None):
+    # An inner bootstrap or a Python function makes each replicate slow, and small batches let Ctrl-C stop it soon.
+    most = 1 if "bootstrap" in analysis.methods else 2560 if analysis.estimators or source.generate else None
+    for batch in refits(source, route, count, analysis, executor, most):
         span = slice(tally.count, tally.count + len(batch.status))
         tally.add(batch)
         for store, part in zip(_arrays(kept), _arrays(batch), strict=True):

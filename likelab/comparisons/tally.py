@@ -84,11 +84,12 @@ class Sums:
             )
             reach = np.where(good, np.abs(values - self._origin[:, None]), 0.0).max(axis=1)
             self._unit = np.where(reach > 0, reach, 1.0)
-        first = np.where(good, (values - self._origin[:, None]) / self._unit[:, None], 0.0)
+        first = (values - self._origin[:, None]) / self._unit[:, None]
+        first[~good] = 0.0
         second = first * first
         self._powers += np.array(
             [
-                good.sum(axis=1),
+                np.count_nonzero(good, axis=1),
                 first.sum(axis=1),
                 second.sum(axis=1),
                 np.vecdot(second, first),

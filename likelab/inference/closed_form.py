@@ -4,14 +4,16 @@ With the design factored as ``Z = QR``, the coefficients are ``inv(R) Q'y``, ``s
 ``cov = sigma**2 inv(R) inv(R)'``. Where float64 would cost digits, the residuals are refined in double-double.
 """
 
+import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
 from scipy.linalg import lapack
 
+from likelab.inference.batching import in_parallel
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.models.arrays import EPS, Floats, quietly
 from likelab.models.doubled import Doubled
@@ -19,8 +21,22 @@ from likelab.models.errors import DataError
 from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
 
-# Rows go through in blocks of this many elements, which stay in cache, so memory does not grow with N.
+# Data sets go through in blocks of this many elements, which stay in cache, so memory does not grow with the job.
 BLOCK = 2**16
+# Blocks of rows are larger, so that threads spend their time in NumPy and not waiting for the interpreter.
+ROW_BLOCK = 2**18
+
+
+@functools.lru_cache(maxsize=64)
+def _upper(size: int) -> Floats:
+    return np.tri(size).T
+
+
+def _triangle(columns: Floats, overwrite: bool = True) -> Floats:
+    """R in the QR factorisation of the matrix whose columns are given as rows."""
+    size, n = columns.shape
+    tall = columns if n >= size else np.pad(columns, ((0, 0), (0, size - n)))
+    return lapack.dgeqrf(tall.T, overwrite_a=overwrite)[0][:size] * _upper(size)
 
 
 class Factorisation:
@@ -29,30 +45,30 @@ class Factorisation:
     def __init__(self, problem: Problem) -> None:
         assert problem.basis is not None
         self.design, self.basis = problem.design, problem.basis
-        self.size = len(self.basis.free)
-        self._block_rows = max(BLOCK // self.size, 4 * self.size)
+        self.size, n = len(self.basis.free), self.design.n
+        step = max(ROW_BLOCK // self.size, 16 * self.size)
+        self._blocks = [slice(begin, min(begin + step, n)) for begin in range(0, n, step)]
         self._whole: Floats | None = None
-        triangle = np.zeros((self.size, self.size))
-        for number, (_, _, columns) in enumerate(self.blocks()):
-            stacked = np.hstack([triangle.T, columns]) if number or self.design.n < self.size else columns
-            triangle = np.triu(lapack.dgeqrf(stacked.T)[0][: self.size])
+        if len(self._blocks) == 1:
+            self._whole = self.columns(self._blocks[0])
+        triangles = self.over_blocks(lambda rows: _triangle(self.columns(rows), self._whole is None))
+        triangle = functools.reduce(lambda upper, lower: _triangle(np.vstack([upper, lower]).T), triangles)
         self._check_rank(triangle, problem)
-        if self.design.n <= self._block_rows:
-            self._whole = columns
         self.inverse: Floats = lapack.dtrtri(triangle * np.sign(triangle.diagonal())[:, None])[0]
         self.condition = float(np.abs(triangle).max() * np.abs(self.inverse).max())
 
-    def blocks(self, exact: bool = False) -> Iterator[tuple[slice, Any, Any]]:
-        """Each block's rows, predictors and weighted columns."""
-        n, x, yerr = self.design.n, self.design.x, self.design.yerr
+    def over_blocks(self, function: Callable[[slice], Any]) -> Iterable[Any]:
+        return map(function, self._blocks) if len(self._blocks) < 8 else in_parallel(quietly(function), self._blocks)
+
+    def predictors(self, rows: slice) -> Any:
+        return self.design.x if len(self._blocks) == 1 else jax.tree.map(lambda column: column[rows], self.design.x)
+
+    def columns(self, rows: slice, exact: bool = False) -> Any:
+        """One block's weighted columns, as rows."""
         if self._whole is not None and not exact:
-            yield slice(None), x, self._whole
-            return
-        for begin in range(0, n, self._block_rows):
-            rows = slice(begin, min(begin + self._block_rows, n))
-            part = x if n <= self._block_rows else jax.tree.map(lambda column, rows=rows: column[rows], x)
-            columns = self.basis.columns(part, rows.stop - begin, exact)
-            yield rows, part, columns if yerr is None else columns * (1 / yerr[rows])
+            return self._whole
+        columns = self.basis.columns(self.predictors(rows), rows.stop - rows.start, exact)
+        return columns if self.design.yerr is None else columns * (1 / self.design.yerr[rows])
 
     def _check_rank(self, triangle: Floats, problem: Problem) -> None:
         norms = lengths(triangle.T)
@@ -74,7 +90,7 @@ class Factorisation:
 
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix."""
-        return np.concatenate([((self.inverse.T @ columns) ** 2).sum(axis=0) for _, _, columns in self.blocks()])
+        return np.hstack(list(self.over_blocks(lambda rows: ((self.inverse.T @ self.columns(rows)) ** 2).sum(axis=0))))
 
 
 _factorisations: "weakref.WeakKeyDictionary[Problem, Factorisation]" = weakref.WeakKeyDictionary()
@@ -87,39 +103,52 @@ def factorisation(problem: Problem) -> Factorisation:
     return _factorisations[problem]
 
 
-def _residual_blocks(problem: Problem, y: Floats, coefficients: Any, exact: bool) -> Iterator[tuple[Any, Any]]:
-    """Each block's weighted columns and weighted residuals."""
+def _weighted_residuals(problem: Problem, y: Floats, coefficients: Any, rows: slice, exact: bool) -> tuple[Any, Any]:
+    """One block's columns and residuals. With no coefficients, the fitted values are 0."""
     factors, yerr = factorisation(problem), problem.design.yerr
-    for rows, x, columns in factors.blocks(exact):
-        residuals = (Doubled(y[:, rows]) if exact else y[:, rows]) - problem.level
-        if factors.basis.held:
-            residuals = residuals - factors.basis.offset(x, y[:, rows].shape[1], exact)
-        if yerr is not None:
-            residuals = residuals * (1 / yerr[rows])
-        if exact:
-            residuals = residuals - (coefficients[:, :, None] * columns).sum(1)
-        elif coefficients is not None:
-            residuals -= coefficients @ columns
-        yield columns, residuals
+    columns, residuals = factors.columns(rows, exact), Doubled(y[:, rows]) if exact else y[:, rows]
+    if problem.level:
+        residuals = residuals - problem.level
+    if factors.basis.held:
+        residuals = residuals - factors.basis.offset(factors.predictors(rows), rows.stop - rows.start, exact)
+    if yerr is not None:
+        residuals = residuals * (1 / yerr[rows])
+    if coefficients is not None:
+        residuals = residuals - ((coefficients[:, :, None] * columns).sum(1) if exact else coefficients @ columns)
+    return columns, residuals
 
 
 def _correction(problem: Problem, y: Floats, coefficients: Any, exact: bool = False) -> tuple[Floats, Floats]:
     """The least-squares step from ``coefficients``, and the residual sum of squares before it."""
-    inverse = factorisation(problem).inverse
-    projection: Any = 0.0
-    squares: Any = 0.0
-    for columns, residuals in _residual_blocks(problem, y, coefficients, exact):
-        projection = projection + ((residuals[:, None, :] * columns).sum(2) if exact else residuals @ columns.T)
-        plain = residuals.high if exact else residuals
-        squares = squares + np.vecdot(plain, plain)
-    return (projection.high if exact else projection) @ inverse @ inverse.T, squares
+    factors = factorisation(problem)
+
+    def sums(rows: slice) -> tuple[Any, Floats]:
+        columns, residuals = _weighted_residuals(problem, y, coefficients, rows, exact)
+        if exact:
+            return (residuals[:, None, :] * columns).sum(2), np.vecdot(residuals.high, residuals.high)
+        return residuals @ columns.T, np.vecdot(residuals, residuals)
+
+    projection, squares = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), factors.over_blocks(sums))
+    return (projection.high if exact else projection) @ factors.inverse @ factors.inverse.T, squares
 
 
 def residuals_at(problem: Problem, y: Floats, z: Floats) -> Floats:
     """y less the mean, R x N, in the units of y."""
-    blocks = _residual_blocks(problem, y, z[:, : factorisation(problem).size], False)
-    weighted = np.hstack([residuals for _, residuals in blocks])
+    factors = factorisation(problem)
+    blocks = factors.over_blocks(lambda rows: _weighted_residuals(problem, y, z[:, : factors.size], rows, False)[1])
+    weighted = np.hstack(list(blocks))
     return weighted if problem.design.yerr is None else weighted * problem.design.yerr
+
+
+def _least_squares(problem: Problem, y: Floats) -> tuple[Floats, Floats, Floats]:
+    """The coefficients, with the sums of squares of the residuals and of y. The second pass repairs the first."""
+    if len(y) > (members := max(BLOCK // y.shape[1], 16)):
+        parts = [_least_squares(problem, y[begin : begin + members]) for begin in range(0, len(y), members)]
+        coefficients, rss, total = map(np.concatenate, zip(*parts, strict=True))
+        return coefficients, rss, total
+    coefficients, total = _correction(problem, y, None)
+    step, rss = _correction(problem, y, coefficients)
+    return coefficients + step, rss, total
 
 
 @quietly
@@ -128,9 +157,7 @@ def solve(problem: Problem, y: Floats) -> Solution:
     factors = factorisation(problem)
     n, size = problem.design.n, factors.size
     transform = problem.transform[:size, :size]
-    coefficients, total = _correction(problem, y, None)
-    step, rss = _correction(problem, y, coefficients)
-    coefficients += step
+    coefficients, rss, total = _least_squares(problem, y)
     weights = coefficients @ transform + problem.shift[:size]
 
     # Rounding has moved the fitted values by about this much in all.
@@ -168,18 +195,17 @@ def _solution(problem: Problem, coefficients: Floats, weights: Floats, rss: Floa
         root = np.tile(sigma * unit_root, (len(rss), 1, 1))
         return Solution.regular(coefficients, weights, constant - n * np.log(sigma) - rss / sigma**2 / 2, root, root)
 
-    size_of_y = np.sqrt(total) + np.abs(problem.baseline).max() * np.sqrt(n if yerr is None else np.sum(yerr**-2.0))
+    baseline = np.abs(problem.baseline).max() if factors.basis.held else abs(problem.level)
+    size_of_y = np.sqrt(total) + baseline * (n if yerr is None else np.sum(yerr**-2.0)) ** 0.5
     # Residuals no larger than the rounding of y are no residuals.
-    perfect = (np.sqrt(rss) <= EPS * size_of_y) | (problem.dof == 0)
-    sigmas = np.where(perfect, 0.0, np.sqrt(rss / n))[:, None]
+    perfect = np.sqrt(rss) <= (EPS * size_of_y if problem.dof else np.inf)
+    sigma = np.sqrt(rss / n) * ~perfect
     unit_root[-1, -1] = (2 * n) ** -0.5
-    root = sigmas[:, None] * unit_root
+    # With the batch last in memory, arithmetic on these small matrices runs along it.
+    root = (unit_root[:, :, None] * sigma).transpose(2, 0, 1)
+    z, theta = (np.concatenate([part.T, sigma[None]]).T for part in (coefficients, weights))
     solution = Solution.regular(
-        np.hstack([coefficients, sigmas]),
-        np.hstack([weights, sigmas]),
-        constant - n * np.log(sigmas[:, 0]) - n / 2,
-        root,
-        root * np.sqrt(n / max(problem.dof, 1)),
+        z, theta, constant - n / 2 - n * np.log(sigma), root, root * (n / max(problem.dof, 1)) ** 0.5
     )
     if perfect.any():
         solution.cause[perfect], solution.blame[perfect, -1] = Cause.NO_RESIDUALS, True

@@ -58,27 +58,55 @@ class Fitted:
     @functools.cached_property
     def values(self) -> Floats:
         """B x K."""
-        return np.hstack([self.solution.theta, self._derived[0]])
+        return np.vstack([self.solution.theta.T, self._derived[0].T]).T
 
     @functools.cached_property
     @quietly
     def gradients(self) -> Floats:
         """B x K x P, in the coordinates."""
         problem = self.problem
-        own = np.broadcast_to(problem.transform.T, (len(self.y), problem.size, problem.size))
-        return np.concatenate([own, self._derived[1] @ problem.transform.T], axis=1)
+        own = np.broadcast_to(problem.transform.T[:, :, None], (problem.size, problem.size, len(self.y)))
+        return np.concatenate([own, problem.transform @ self._derived[1].transpose(1, 2, 0)]).transpose(2, 0, 1)
+
+    def moves(self) -> Mask:
+        """For each quantity, whether it has a slope at any of the estimates."""
+        return self._derived[1].any(axis=0).any(axis=1)
 
     def errors(self, root: Floats | None = None) -> Floats:
         """B x K standard errors by the delta method, from ``root`` or else from the reported covariance."""
-        return lengths(self.solution.spread(self.gradients, root))
+        return self._reported_errors.copy(order="K") if root is None else self._errors(root, True)
+
+    @functools.cached_property
+    def _reported_errors(self) -> Floats:
+        return self._errors(self.solution.error_root, True)
 
     def parameter_errors(self) -> Floats:
         """B x P. Unlike ``errors``, this never traces or compiles."""
-        return lengths(self.solution.spread(self.problem.transform.T))
+        return self._errors(self.solution.error_root, False)
 
     @quietly
+    def _errors(self, root: Floats, quantities: bool) -> Floats:
+        """As ``lengths(solution.spread(...))``, but with the batch on the last axis, which is many times faster."""
+        spread = root.transpose(1, 2, 0)
+        if self.problem.basis:
+            spread = (self.problem.transform.T @ spread.reshape(len(spread), -1)).reshape(spread.shape)
+        errors = lengths(spread.transpose(2, 0, 1))
+        if quantities and self.problem.quantities.labels:
+            slopes = np.ascontiguousarray(self._derived[1].transpose(1, 2, 0))
+            errors = np.vstack([errors.T, lengths(np.einsum("qpb,pkb->bqk", slopes, spread, order="F")).T]).T
+        if self.solution.cause.any():
+            odd = np.flatnonzero(self.solution.cause)
+            gradients = self.gradients[odd] if quantities else self.problem.transform.T
+            errors[odd] = lengths(self.solution.take(odd).spread(gradients, root[odd]))
+        return errors
+
     def structure(self) -> tuple[Ints, Mask]:
         """For each quantity: the one parameter that it depends on, or -1; and whether it is linear in the mean's."""
+        return self._structure
+
+    @functools.cached_property
+    @quietly
+    def _structure(self) -> tuple[Ints, Mask]:
         problem = self.problem
         usable = np.isfinite(self.solution.z).all(axis=1) & (self.solution.ok | ~self.solution.ok.any())
         first = self.take(np.array([np.argmax(usable)]))

@@ -25,6 +25,8 @@ from likelab.models.model import Model
 from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
 
+MOST_SIMULATED_ROWS = 10_000_000
+
 
 def fit(
     model: Model,
@@ -83,10 +85,11 @@ def _explain_start(objective: Objective) -> None:
     rows = np.flatnonzero(~np.isfinite(row_values(problem.likelihood, start, objective.data)[0]))
     what = "derivatives are not finite"
     if len(rows):
-        what = f"value is not finite in row {rows[0]} (y = {objective.y[0, rows[0]]:g}; {len(rows):,} rows in all)"
+        first = f"{problem.design.row_name(rows[0])} (y = {objective.y[0, rows[0]]:g}"
+        what = f"value is not finite in {first}; {len(rows):,} rows in all)"
     raise ModelError(
-        f"At the start of {quoted(problem.layout.shapes)}, and everywhere tried around it, the log-likelihood's {what}. "
-        "Check that x and y lie in the model's support, and give a start at which the data are possible."
+        f"At the start of {quoted(problem.layout.shapes)}, and everywhere tried around it, the log-likelihood's "
+        f"{what}. Check that x and y lie in the model's support, and give a start at which the data are possible."
     )
 
 
@@ -107,7 +110,8 @@ def fit_many(
     """
     design, responses = read_data(y, x, data, yerr, rescale, censored, many=True)
     problem = Problem.bind(model, design, level_of(responses))
-    route, size = route_for(problem, method), task_size(design.n)
+    route = route_for(problem, method)
+    size = task_size(problem, route)
 
     def fit_block(begin: int) -> tuple[np.ndarray, ...]:
         block = responses[begin : begin + size]
@@ -180,7 +184,8 @@ def simulate(
 
     These are the very data sets that ``study`` fits with the same seed.
     """
-    design = read_design(x, None if n is None else whole_number("n", n, 1, MAX_VALUES), None, yerr, rescale, y_name="n")
+    rows = None if n is None else whole_number("n", n, 1, MOST_SIMULATED_ROWS)
+    design = read_design(x, rows, None, yerr, rescale, y_name="n")
     problem = Problem.bind(model, design)
     problem.require("simulation", "simulate")
     count = 1 if size is None else whole_number("size", size, 1, MAX_VALUES // design.n)

@@ -23,8 +23,8 @@ from likelab.models.problem import Problem
 
 # Each run of this many replicates has its own random stream, so results do not depend on how work is shared out.
 STREAM = 512
-# The values of y in one task, and the most data sets in it.
-TASK = {"cpu": (2**19, 2560), "accelerator": (2**26, 262_144)}
+# The values of y in one task, and the most data sets in it. A small task of closed forms would be all overhead.
+TASK = {"cpu": (2**19, 2560), "accelerator": (2**26, 262_144), "closed form": (2**21, 20_480)}
 IN_FLIGHT = 128
 
 
@@ -53,8 +53,10 @@ def generator(seed: int, stream: int = 0) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64([whole_number("seed", seed, 0, 2**128), stream]))
 
 
-def task_size(n: int) -> int:
-    values, most = TASK[platform()]
+def task_size(problem: Problem, route: str) -> int:
+    n, closed = problem.design.n, route == "analytic" and problem.basis
+    values, most = TASK["closed form" if closed else platform()]
+    most = min(most, 4 * values // problem.size**2)
     stream = _stream_length(n)
     return max(min(values // n, most) // stream, 1) * stream
 
@@ -146,8 +148,8 @@ def refits(
     most: int | None = None,
 ) -> Iterator[Any]:
     """Yield ``analyse`` of each batch of refitted replicates, in order. ``most`` caps a batch, where it can."""
-    n = source.problem.design.n
-    size = task_size(n) if most is None else min(task_size(n), -(-most // _stream_length(n)) * _stream_length(n))
+    size, stream = task_size(source.problem, route), _stream_length(source.problem.design.n)
+    size = size if most is None else min(size, -(-most // stream) * stream)
     spans = [(begin, min(begin + size, count)) for begin in range(0, count, size)]
     job = functools.partial(_task, source, route, analyse)
     with progress("Simulating and refitting", count) as advance:

@@ -29,8 +29,7 @@ NEAR_BOUND = 40.0
     jax.tree_util.register_dataclass,
     meta_fields=["bounded", "follows_noise"],
     data_fields=[
-        "likelihood",
-        "y",
+        "log_likelihood",
         "log_prior",
         "z",
         "theta",
@@ -53,8 +52,7 @@ class Space:
     The other entries then move the rest about their linear regression on those, which keeps every ridge straight.
     """
 
-    likelihood: Likelihood
-    y: Array
+    log_likelihood: Partial
     log_prior: Partial
     z: Array
     theta: Array
@@ -93,13 +91,35 @@ class Space:
 
     def potential(self, u: Array) -> Array:
         z, theta, log_jacobian = self.place(u)
-        density = self.likelihood.rows(z, self.y).sum() + self.log_prior(theta) + log_jacobian
+        density = self.log_likelihood(z) + self.log_prior(theta) + log_jacobian
         return jnp.where(((theta >= self.low) & (theta <= self.high)).all() & jnp.isfinite(density), -density, jnp.inf)
 
 
 def _times(matrix: Array, vector: Array) -> Array:
     # Written out, a small product fuses with its neighbours; as a dot it is a call of its own on every step.
     return (matrix * vector).sum(axis=1) if matrix.size < 400 else matrix @ vector
+
+
+def _sum_of_rows(likelihood: Likelihood, y: Array, z: Array) -> Array:
+    return likelihood.rows(z, y).sum()
+
+
+def _from_squares(top: Array, estimate: Array, whiten: Array, n: Array, z: Array) -> Array:
+    """A linear model's log-likelihood, from its maximum and its curvature there. ``n`` is None for known noise."""
+    distance = _times(whiten, z - estimate)
+    if n is None:
+        return top - jnp.sum(distance**2) / 2
+    ratio = z[-1] / estimate[-1]
+    return top + n / 2 - n * jnp.log(ratio) - (n + jnp.sum(distance[:-1] ** 2)) / (2 * ratio**2)
+
+
+def _log_likelihood(fitted: Fitted) -> Partial:
+    """A linear model's is exactly known from its sufficient statistics, so its cost does not grow with the rows."""
+    problem, solution = fitted.problem, fitted.solution
+    if not (problem.basis and problem.least_squares and solution.ok[0]):
+        return Partial(_sum_of_rows, problem.likelihood, fitted.objective.y[0])
+    n = np.float64(problem.design.n) if problem.has_noise else None
+    return Partial(_from_squares, solution.loglik[0], solution.z[0], np.linalg.inv(solution.root[0]), n)
 
 
 @compiled
@@ -126,8 +146,7 @@ def space_for(fitted: Fitted, priors: Priors) -> Space:
     below, above = inside - low[rows], high[rows] - inside
     line = np.log(np.where(np.isinf(below), 1.0, below)) - np.log(np.where(np.isinf(above), 1.0, above))
     space = Space(
-        likelihood=problem.likelihood,
-        y=fitted.objective.y[0],
+        log_likelihood=_log_likelihood(fitted),
         log_prior=priors.log_density,
         z=z,
         theta=theta,
@@ -144,7 +163,13 @@ def space_for(fitted: Fitted, priors: Priors) -> Space:
         mode=np.zeros(problem.size),
         frame=np.eye(problem.size),
     )
-    return _at_mode(space)
+    if space.log_likelihood.func is not _from_squares or priors.stated.any():
+        return _at_mode(space)
+    if problem.has_noise:
+        # With flat priors the mode is known: sigma**2 is RSS / (N - D), and its log has the variance 2 / (N - D).
+        widening = np.sqrt(problem.design.n / problem.dof)
+        space.mode[0], space.frame[0, 0] = np.log(widening) / space.line_spread[0, 0], widening
+    return space
 
 
 def _at_mode(space: Space) -> Space:

@@ -1,5 +1,6 @@
 """The posterior route: NumPyro's NUTS in a whitened space, checked, and returned as an ArviZ tree."""
 
+import functools
 import json
 import warnings
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from numpyro.infer.hmc import hmc
 from likelab.inference.batching import compiled, in_parallel, kernel
 from likelab.inference.fitted import Fitted, with_quantities
 from likelab.inference.interval_routes import maximum_likelihood
+from likelab.inference.one_call import in_one_call, is_plain
 from likelab.inference.priors import priors_for
 from likelab.inference.progress import progress
 from likelab.inference.replicates import generator
@@ -39,6 +41,15 @@ QUICK, THOROUGH = Tuning(150, False, 0.8), Tuning(1000, True, 0.95)
 
 
 def _chain(tuning: Tuning, draws: int, space: Space, seed: Array, start: Array) -> tuple[Array, Array]:
+    run = functools.partial(_transitions, tuning, draws)
+    plain = is_plain(jax.grad(space.potential), start)
+    record = in_one_call(run, space, seed, start) if plain else run(space, seed, start)
+    z, theta, _ = jax.vmap(space.place)(record[:, : start.size])
+    return jnp.stack([z, theta]), record[:, start.size :]
+
+
+def _transitions(tuning: Tuning, draws: int, space: Space, seed: Array, start: Array) -> Array:
+    """A row for each draw: its point, then its statistics."""
     begin, transition = hmc(space.potential)
     state = begin(
         jnp.where(jnp.isfinite(space.potential(start)), start, 0.0),
@@ -56,9 +67,7 @@ def _chain(tuning: Tuning, draws: int, space: Space, seed: Array, start: Array) 
         statistics = (state.diverging, state.num_steps, state.accept_prob, state.energy, -state.potential_energy)
         return state, jnp.concatenate([state.z, jnp.array([*statistics, state.adapt_state.step_size], float)])
 
-    record = jax.lax.scan(advance, state, length=tuning.warmup + draws)[1][tuning.warmup :]
-    z, theta, _ = jax.vmap(space.place)(record[:, : start.size])
-    return jnp.stack([z, theta]), record[:, start.size :]
+    return jax.lax.scan(advance, state, length=tuning.warmup + draws)[1][tuning.warmup :]
 
 
 _run_chain = compiled(_chain, static=(0, 1))

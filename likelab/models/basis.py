@@ -111,20 +111,22 @@ class Chebyshev(Basis):
             inverse_size=1 / (max(-low, high) or 1.0),
         )
 
-    def _recurrence(self, first: Any, times_unit_x: Callable[[Any], Any], exact: bool) -> Any:
-        rows = [first]
+    def _recurrence(self, first: Any, times_2u: Callable[[Any], Any], exact: bool) -> Any:
+        """``T[k] = 2 u T[k - 1] - T[k - 2]``, where u is x mapped onto -1 to 1."""
+        rows = _lift(exact)(np.empty((len(self.free), len(first))))
+        rows[0] = first
         for k in range(1, len(self.free)):
-            rows.append(times_unit_x(first) if k == 1 else 2 * times_unit_x(rows[-1]) - rows[-2])
-        return _stacked(rows, exact)
+            rows[k] = times_2u(first) * 0.5 if k == 1 else times_2u(rows[k - 1]) - rows[k - 2]
+        return rows
 
     def columns(self, x: Predictors, n: int, exact: bool = False) -> Any:
         lift = _lift(exact)
         (values,) = x.values() if isinstance(x, dict) else (x,)
         raw = lift(np.reshape(values, n))  # type: ignore[arg-type]
-        unit_x, first = (raw - self.centre) * self.inverse_half_range, lift(np.ones(n))
+        twice_u, first = (raw - self.centre) * (2 * self.inverse_half_range), lift(np.ones(n))
         for _ in range(self.lowest_power):
             first = first * (raw * self.inverse_size)
-        return self._recurrence(first, lambda row: row * unit_x, exact)
+        return self._recurrence(first, lambda row: row * twice_u, exact)
 
     def transform(self, exact: bool = False) -> Any:
         size = len(self.free)
@@ -132,5 +134,5 @@ class Chebyshev(Basis):
         for _ in range(self.lowest_power):
             first = first * self.inverse_size
         # Multiplying by x moves each weight up a power. The top one is still 0, so rolling it round is harmless.
-        moved_up = np.arange(-1, size - 1)
-        return self._recurrence(first, lambda row: (row[moved_up] - row * self.centre) * self.inverse_half_range, exact)
+        moved_up, slope = np.arange(-1, size - 1), 2 * self.inverse_half_range
+        return self._recurrence(first, lambda row: (row[moved_up] - row * self.centre) * slope, exact)

@@ -31,6 +31,11 @@ class Design:
     y_name: str = "y"
     origins: Mapping[str, pd.Timestamp] = field(default_factory=dict)
     """Dates count as days since these, by column name."""
+    labels: pd.Index | None = None
+    """What the user's table calls the rows."""
+
+    def row_name(self, row: int) -> str:
+        return _row_name(self.labels, row)
 
     @property
     def columns(self) -> dict[str, Floats]:
@@ -95,8 +100,8 @@ def read_data(
         response = _one_column(response, y_name)
     elif response.ndim != 2:
         raise DataError(f"y must have a row for each data set (R x N); its shape is {response.shape}.")
-    design = read_design(x, response.shape[-1], data, yerr, rescale, censored, y_name)
-    return design, response
+    labels = y.index if isinstance(y, pd.Series) else None
+    return read_design(x, response.shape[-1], data, yerr, rescale, censored, y_name, labels), response
 
 
 def read_design(
@@ -107,6 +112,7 @@ def read_design(
     rescale: bool = False,
     censored: Any = None,
     y_name: str = "y",
+    labels: pd.Index | None = None,
 ) -> Design:
     """Check the predictors, errors and censoring of ``n`` rows. Without ``n``, ``x`` gives the number."""
     origins: dict[str, pd.Timestamp] = {}
@@ -122,9 +128,8 @@ def read_design(
     n = _same_length(lengths, None if n is None else (y_name, n))
     if rescale and yerr is None:
         raise DataError("rescale=True makes yerr relative, but no yerr was given.")
-    return Design(
-        n, x, read_errors(yerr, n, data), bool(rescale), _censoring(censored, n, data), x_name, y_name, origins
-    )
+    errors, sides = read_errors(yerr, n, data), _censoring(censored, n, data)
+    return Design(n, x, errors, bool(rescale), sides, x_name, y_name, origins, labels)
 
 
 def read_errors(yerr: Any, n: int, data: Any = None) -> Floats | None:
@@ -256,15 +261,19 @@ def _same_length(columns: Mapping[str, Floats], expected: tuple[str, int] | None
     return n
 
 
+def _row_name(labels: pd.Index | None, row: int) -> str:
+    if labels is None or labels.equals(pd.RangeIndex(len(labels))):
+        return f"row {row}"
+    return f"{labels.name or 'row labelled'} {labels[row]}"
+
+
 def _refuse(bad: np.ndarray, array: np.ndarray, source: Any, name: str, why: str, stacked: bool = False) -> None:
     if not bad.any():
         return
     place = tuple(np.argwhere(bad)[0])
-    where = f"row {place[0]}"
+    where = _row_name(source.index if isinstance(source, pd.Series) else None, place[0])
     if stacked and len(place) == 2:
         where = f"data set {place[0]}, row {place[1]}"
-    elif isinstance(source, pd.Series) and not source.index.equals(pd.RangeIndex(len(source))):
-        where = f"{source.index.name or 'row labelled'} {source.index[place[0]]}"
     cell = array[place]
     shown = repr(cell) if isinstance(cell, str) else "NaN" if cell != cell else str(cell)
     others = int(bad.sum()) - 1

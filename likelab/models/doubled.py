@@ -41,6 +41,12 @@ class Doubled:
     def __getitem__(self, index: Any) -> "Doubled":
         return Doubled(self.high[index], self.low[index])
 
+    def __setitem__(self, index: Any, value: "Doubled") -> None:
+        self.high[index], self.low[index] = value.high, value.low
+
+    def __len__(self) -> int:
+        return len(self.high)
+
     def __neg__(self) -> "Doubled":
         return Doubled(-self.high, -self.low)
 
