@@ -122,6 +122,7 @@ class _Inquiry:
             (self._on_bound, True),
             (self._redundant, True),
             (self._runaway, False),
+            (self._vanishing, False),
             (self._rough, False),
             (self._redundant, False),
         ):
@@ -225,7 +226,7 @@ class _Inquiry:
     def _outclimb(self, members: Ints) -> None:
         """Look for higher maxima, worst fit first. Failures in a row show that the model is at fault, not the start."""
         # Many small maxima of a mixture fit a few close values, so one that is only a little higher is no better.
-        clearly, failures = 1.0 if self.problem.least_squares else 5.0, 0
+        clearly, failures = 0.01 if self.problem.least_squares else 5.0, 0
         for member in members[np.argsort(-self.suspect[members], kind="stable")]:
             if self.suspect[member] <= 0 or failures == 3:
                 return
@@ -235,7 +236,7 @@ class _Inquiry:
                 reached = self.summit.take(one)
                 tries, begun = explore(objective, self.start[one], reached, self._affordable(64), clearly)
                 # A likelihood other than a curve's may be on its way to a singularity, unless it has converged.
-                margin = np.where(tries.converged, clearly, 10.0 if self.problem.least_squares else np.inf)
+                margin = np.where(tries.converged, clearly, 2.0 if self.problem.least_squares else np.inf)
                 if not (higher := tries.value > reached.value + margin).any():
                     break
                 self._adopt(np.full(higher.sum(), member), tries.take(higher), begun[higher])
@@ -327,6 +328,16 @@ class _Inquiry:
         # The other errors are limits, which only a search that had all but stopped has reached.
         unfinished = members[~(self.summit.decrement[members] < 1e-2)]
         self.summit.root[unfinished] = self.summit.guide_root[unfinished] = np.nan
+
+    def _vanishing(self, members: Ints) -> None:
+        objective, summit = self.objective.take(members), self.summit.take(members)
+        gone = diagnosis.vanishing(objective, summit, self.start[members])
+        if (hit := gone.any(axis=1)).any():
+            loose = (gone | ~diagnosis.borne_out(objective, summit))[hit]
+            self._hold(members[hit], loose, summit.z[hit])
+            self._mark(members[hit], Cause.VANISHING, gone[hit], loose)
+            unfinished = ~self.summit.converged[members[hit]]
+            self._close(members[hit][unfinished], Cause.VANISHING, gone[hit][unfinished])
 
     def _rough(self, members: Ints) -> None:
         objective, start = self.objective.take(members), self.start[members]

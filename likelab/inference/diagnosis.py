@@ -9,7 +9,7 @@ from likelab.inference.objective import Objective
 from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit, climb, magnitude
 from likelab.inference.whitening import diagonal_matrices, diagonals
-from likelab.models.arrays import EPS, Floats, Mask, quietly
+from likelab.models.arrays import EPS, Floats, Ints, Mask, quietly
 
 # Two log-likelihoods closer than this are equal.
 FLAT = 1e-6
@@ -31,10 +31,19 @@ def spikes(objective: Objective, summit: Summit) -> Mask:
     # Where all of y is one value, there is no spread for any density to match.
     constant = (np.ptp(y, axis=1) == 0) & (summit.value > 0)
     width = np.select([summit.converged, constant], [ROUNDING_WIDTH, 1e-6], SPIKE_WIDTH)
-    nudge = (width * magnitude(np.abs(y).max(axis=1)))[:, None]
-    here, above, below = (objective.rows(summit.z, y + side * nudge) for side in (0, 1, -1))
-    falls = [np.where(np.isfinite(moved), here - moved, np.nan) for moved in (above, below)]
-    return (here + np.log(nudge) > -25) & (np.fmin(*falls) > 0.3)
+    size, here = magnitude(np.abs(y).max(axis=1)), objective.rows(summit.z)
+
+    def falls_at(nudge: Floats) -> tuple[Floats, Mask]:
+        """The lesser fall of each row's density, and whether it is impossible on one side."""
+        beside = np.array([objective.rows(summit.z, y + side * nudge[:, None]) for side in (1, -1)])
+        possible = np.isfinite(beside)
+        return np.fmin(*np.where(possible, here - beside, np.nan)), ~possible.all(axis=0)
+
+    narrow = (here + np.log(width * size)[:, None] > -25) & (falls_at(width * size)[0] > 0.3)
+    # At an edge of the support a density may rise as a power so weak that it never looks narrow.
+    nudge = np.maximum(1e-8 * np.ptp(y, axis=1), ROUNDING_WIDTH * size)
+    (fall, at_edge), (further, _) = falls_at(nudge), falls_at(10 * nudge)
+    return narrow | (at_edge & (fall > 0.01) & (further > fall + 0.01) & ~summit.converged[:, None])
 
 
 @quietly
@@ -170,23 +179,16 @@ def horizon(objective: Objective, summit: Summit, start: Floats) -> Horizon:
     member, side, axis = np.nonzero(np.stack([weak, weak], axis=1))
     if not len(member):
         return found
-    z, held, sign = summit.z[member], np.eye(size, dtype=bool)[axis], 2 * side - 1
-    room = np.where(side[:, None] == 1, layout.high - z, z - layout.low)[held]
+    z, sign = summit.z[member], 2 * side - 1
+    now = summit.z[member, axis]
+    room = np.where(side == 1, layout.high[axis] - now, now - layout.low[axis])
     distance = np.minimum(3 * unit[member, axis], 0.999 * room)
-    target = z[held] + sign * distance
     # From very far out a step back is still at infinity, or past it on the other side, so go back all the way.
     home = magnitude(start)[member, axis]
-    returning = (sign * z[held] < -1e3 * home) & (distance > np.abs(z[held]) / 2)
-    target = np.clip(np.where(returning, -sign * home, target), layout.low[axis], layout.high[axis])
+    returning = (sign * now < -1e3 * home) & (distance > np.abs(now) / 2)
+    target = np.clip(np.where(returning, -sign * home, now + sign * distance), layout.low[axis], layout.high[axis])
 
-    row = np.nan_to_num(summit.root[member, axis] / errors[member, axis, None])
-    ridge = np.nan_to_num(np.vecdot(summit.root[member], row[:, None, :]) / errors[member, axis, None])
-    probes = objective.take(member).holding(held)
-    scaled = z * np.nan_to_num(target / z[held], posinf=1.0, neginf=1.0)[:, None]
-    followers = np.stack([z, z + (target - z[held])[:, None] * ridge, scaled, start[member]])
-    guesses = np.clip(np.where(held, target[:, None], np.where(probes.held, z, followers)), layout.low, layout.high)
-    begin = guesses[np.argmax([probes.value(guess) for guess in guesses], axis=0), np.arange(len(z))]
-    reached = climb(probes, begin, steps=probes.affordable_steps(60), goal=summit.value[member] - FLAT)
+    reached = _refit_at(objective.take(member), summit.take(member), start[member], axis, target)
     level = (reached.value >= summit.value[member] - FLAT) & (distance > 1e-3 * unit[member, axis])
     found.level[member, side, axis] = level
     shift = np.abs(reached.z - z)
@@ -194,6 +196,34 @@ def horizon(objective: Objective, summit: Summit, start: Floats) -> Horizon:
     for probe in np.argsort(reached.value):
         found.highest[member[probe]] = reached.z[probe]
         found.gain[member[probe]] = reached.value[probe] - summit.value[member[probe]]
+    return found
+
+
+def _refit_at(objective: Objective, summit: Summit, start: Floats, axis: Ints, target: Floats) -> Summit:
+    """Hold each member's ``axis`` at its target, and climb with the rest until the value is as high as before."""
+    z, layout, members = summit.z, objective.problem.layout, np.arange(len(axis))
+    held, now = np.eye(z.shape[1], dtype=bool)[axis], z[members, axis, None]
+    row = summit.root[members, axis]
+    ridge = np.nan_to_num(np.vecdot(summit.root, row[:, None, :]) / lengths(row)[:, None] ** 2)
+    in_proportion = z * np.nan_to_num(target[:, None] / now, posinf=1.0, neginf=1.0)
+    guesses = np.stack([z, z + (target[:, None] - now) * ridge, in_proportion, start])
+    guesses = np.clip(np.where(held, target[:, None], np.where(objective.held, z, guesses)), layout.low, layout.high)
+    probes = objective.holding(held)
+    best = guesses[np.argmax([probes.value(guess) for guess in guesses], axis=0), members]
+    return climb(probes, best, steps=probes.affordable_steps(60), goal=summit.value - FLAT)
+
+
+@quietly
+def vanishing(objective: Objective, summit: Summit, start: Floats) -> Mask:
+    """The coordinates that are best as near 0 as can be, where the model breaks: a width that makes a step."""
+    z = summit.z
+    breaks = _falls(objective, z, np.abs(z)[:, None, :] * [[1], [2]]) > 1
+    breaks = np.where(z > 0, breaks[:, 1].any(axis=1), breaks[:, 0].any(axis=1))
+    found = breaks & ~objective.held & ~(lengths(summit.root) < np.abs(z))
+    if found.any():
+        member, axis = np.nonzero(found)
+        reached = _refit_at(objective.take(member), summit.take(member), start[member], axis, z[found] / 2)
+        found[member, axis] = reached.value >= summit.value[member] - FLAT
     return found
 
 
@@ -212,7 +242,7 @@ def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Fl
 
     This is a batched evolution strategy: the cloud of trial points learns the shape of the ridge that it is on.
     """
-    (count, size), layout = z.shape, objective.problem.layout
+    size, layout = z.shape[1], objective.problem.layout
     rng, cloud = np.random.default_rng(0), 16 * max(1, size // 2)
     weights = np.log(cloud / 4 + 0.5) - np.log(np.arange(1, cloud // 4 + 1))
     weights /= weights.sum()
@@ -235,7 +265,24 @@ def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Fl
         root[members] = root[members] @ np.linalg.cholesky(shape)
         lowest = np.where(np.isfinite(values), values, np.inf).min(axis=1)
         members = members[~(np.abs(value[members] - lowest) < 1e-10 + 100 * EPS * np.abs(lowest))]
-    return best, value
+    return _along_axes(objective, best, value, start)
+
+
+def _along_axes(objective: Objective, z: Floats, value: Floats, start: Floats) -> tuple[Floats, Floats]:
+    """Take the best move of a single coordinate while there is one. A cloud stalls where two edges meet."""
+    layout, members = objective.problem.layout, np.arange(len(z))
+    for _ in range(40):
+        part, ladder = objective.take(members), _ladder(z[members], start[members])
+        gains = np.where(part.held[:, None, None], 0.0, np.nan_to_num(-_falls(part, z[members], ladder)))
+        side, rung, axis = np.unravel_index(gains.reshape(len(members), -1).argmax(axis=1), gains.shape[1:])
+        rows = np.flatnonzero(gains.max(axis=(1, 2, 3)) > 1e-10 + 100 * EPS * np.abs(value[members]))
+        if not len(rows):
+            break
+        members, side, rung, axis = members[rows], side[rows], rung[rows], axis[rows]
+        moved = z[members, axis] + (1 - 2 * side) * ladder[rows, rung, axis]
+        z[members, axis] = np.clip(moved, layout.low[axis], layout.high[axis])
+        value[members] += gains[rows, side, rung, axis]
+    return z, value
 
 
 class Corners(NamedTuple):

@@ -111,6 +111,8 @@ def explore(objective: Objective, start: Floats, reached: Summit, tries: int, ga
     problem, share, groups = objective.problem, max(tries // 4, 1), []
     for centre in (start[0], reached.z[0]):
         cloud = scattered(problem, centre, objective.data[0], 8 * share, NEARBY_DECADES)
+        # Of a maximum and its mirror image, the one with the start's signs is the one that was meant.
+        cloud = np.where(cloud * start < 0, np.clip(-cloud, problem.layout.low, problem.layout.high), cloud)
         groups.append(screen(objective, np.where(objective.held, centre, cloud)[None], share)[0])
         if tries > problem.size:
             groups.append(swept(objective, centre)[:share])

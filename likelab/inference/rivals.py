@@ -27,9 +27,12 @@ def suspicion(objective: Objective, summit: Summit) -> Floats:
     scores, members = np.full(count, -np.inf), np.flatnonzero(summit.converged)
     if problem.basis or not len(members):
         return scores
-    if not problem.least_squares and not (problem.design.columns and problem.has_mean):
-        # Mixtures and the like leave no residuals to go by, so a lone fit is always searched around.
-        return np.where(summit.converged & (count == 1), 1.0, scores)
+    # Mixtures and the like leave no residuals to go by, and a broken line has a maximum between many pairs of rows.
+    blind = not problem.least_squares and not (problem.design.columns and problem.has_mean)
+    if count == 1 and (blind or problem.likelihood.law.program.has_corners()):
+        return np.ones(1)
+    if blind:
+        return scores
 
     def examine(chosen: Ints) -> bool:
         scores[chosen] = _pattern(objective.take(chosen), summit.z[chosen], count) + ndtri(FALSE_ALARM / count)

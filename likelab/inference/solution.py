@@ -26,6 +26,7 @@ class Cause(enum.IntEnum):
     STALLED = enum.auto()
     NOT_FINITE = enum.auto()
     NOT_STATIONARY = enum.auto()
+    VANISHING = enum.auto()
 
 
 ENDINGS = {
@@ -39,6 +40,11 @@ ENDINGS = {
         "boundary",
         "The estimate of {names} lies at the edge of the values for which these data are possible, where a standard "
         "error has no meaning. The usual theory does not hold there: measure the spread with lk.study.",
+    ),
+    Cause.VANISHING: (
+        "boundary",
+        "The likelihood keeps rising as {names} shrinks to 0, where the model turns into a step or a spike between "
+        "the rows. The data give only an upper limit: measure more densely there, or hold it with model.fix.",
     ),
     Cause.UNIDENTIFIED: (
         "unidentified",
@@ -123,7 +129,7 @@ class Solution:
 
     @property
     def ok(self) -> Mask:
-        return self.cause == Cause.OK
+        return self.cause == Cause.OK.value
 
     @property
     def status(self) -> Ints:

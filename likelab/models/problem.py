@@ -301,8 +301,8 @@ def _warn_of_single_precision(law: Traced) -> None:
     # Whole numbers and simple fractions lost nothing on the way.
     if any(array.dtype == np.float32 and (array * 256 % 1).any() for array in law.captured):
         warnings.warn(
-            "The model's function uses a float32 constant, which holds only 7 digits. jax.numpy makes those by default: "
-            "build constants with NumPy, or inside the function.",
+            "The model's function uses a float32 constant, which holds only 7 digits. jax.numpy makes those by "
+            "default: build constants with NumPy, or inside the function.",
             FitWarning,
             stacklevel=5,
         )

@@ -66,7 +66,8 @@ class NumpyroModel(Model):
         if effects:
             raise ModelError(
                 f"{quoted(effects)} is a latent effect: it has a value for each row, or a prior that depends on "
-                "other parameters. Maximising over it is not maximum likelihood. Integrate it out, or sample with NumPyro."
+                "other parameters. Maximising over it is not maximum likelihood. "
+                "Integrate it out, or sample with NumPyro."
             )
         return sites
 

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
 
 from likelab.models.arrays import Array
 from likelab.models.parts import assemble, dismantle
@@ -20,6 +20,7 @@ from likelab.models.parts import assemble, dismantle
 # Where these meet a zero or an infinity, their derivative is NaN although the function as a whole is smooth.
 SINGULAR = ("pow", "log", "sqrt", "rsqrt", "div")
 PASS_INFINITY_ON = ("mul", "exp", "integer_pow", "logistic", "tanh")
+CORNERS = ("abs", "ceil", "clamp", "floor", "ge", "gt", "le", "lt", "max", "min", "sign")
 EXP_OVERFLOW = 700.0
 
 
@@ -37,6 +38,9 @@ class Program:
     @functools.cached_property
     def _hash(self) -> int:
         return hash((self.fingerprint, self.skeleton))
+
+    def has_corners(self) -> bool:
+        return _has_corners(self.jaxpr)
 
     def sources(self) -> list[frozenset[int]]:
         """For each output array, the positions of the input arrays that it depends on."""
@@ -84,6 +88,12 @@ def dependencies(jaxpr: Any) -> list[frozenset[int]]:
     for equation in jaxpr.eqns:
         reach.update(dict.fromkeys(equation.outvars, frozenset().union(*map(of, equation.invars))))
     return [of(atom) for atom in jaxpr.outvars]
+
+
+def _has_corners(jaxpr: Any) -> bool:
+    return any(equation.primitive.name in CORNERS for equation in jaxpr.eqns) or any(
+        map(_has_corners, subjaxprs(jaxpr))
+    )
 
 
 def _fingerprint(jaxpr: Any, with_rules: bool) -> Hashable:
