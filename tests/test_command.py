@@ -144,9 +144,8 @@ def test_notes_go_to_standard_error_and_names_stay_as_typed(run):
     assert "of [red]y[/b] against day" in run(f"fit {options} --drop-missing").out
     for command in ("fit", "select --degrees 0,1", f"compare {QUICK}"):
         result = run(f"{command} {options} --drop-missing --json")
-        assert result.json
         for note in ("row of units", "Dropped 1 of 4 rows", "days since 2024-01-01"):
-            assert note in result.err
+            assert result.err.count(note) == " ".join(result.json["notes"]).count(note) == 1
     assert run(f"fit {options} --drop-missing --json").json["estimate"]["w1"] == pytest.approx(0.5)
 
 

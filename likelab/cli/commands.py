@@ -117,6 +117,7 @@ def compare(
         dataset = read_dataset(data, form)
         priors = values.by_name("--prior", prior, values.distribution) or None
         report = lk.compare(_fitted(model, dataset, method, json), routes=chosen, priors=priors, level=level, seed=seed)
+        report.notes.extend(note for note in dataset.notes if note not in report.notes)
         if out is not None:
             report.save(full_path(out))
             say(f"Saved the report as {out}.")
