@@ -102,7 +102,7 @@ def sheet_for(
         rows = math.ceil(len(titles) / columns)
         width = max(PAGE_WIDTH / min(columns, 3), 0.5 + INCHES_A_LETTER * max(map(len, titles)))
         figure = _prepared(figure, (columns * width, rows * height + 0.6))
-        grid = figure.add_gridspec(rows, columns)
+        grid = figure.add_gridspec(rows, columns, wspace=0.08, hspace=0.08)
         sheet = Sheet([_tidied(figure.add_subplot(grid[k])) for k in range(len(titles))], figure)
     for panel, title in zip(sheet.axes, titles, strict=True):
         panel.set_title(title, fontsize="medium", **as_typed(title))

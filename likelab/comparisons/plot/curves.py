@@ -119,7 +119,7 @@ def _draw_median(ax: Axes, fit: Fit, column: Floats, level: float) -> str:
         return NO_MEAN
     x, (low, middle, high) = along_predictor(ax, design, grid), median_filter(ends, (1, 9), mode="nearest")
     ax.plot(x, middle, color=BLUE, linewidth=1.8, label="fitted median", zorder=3)
-    ax.fill_between(x, low, high, color=SKY, alpha=0.22, linewidth=0, label=f"central {percent(level)} of the fit")
+    ax.fill_between(x, low, high, color=SKY, alpha=0.22, linewidth=0, label=f"central {percent(level)}, as fitted")
     return ""
 
 

@@ -85,7 +85,7 @@ def surface(fall: Fall, across: Span, up: Span, radius: float, heavy: bool) -> t
 
     x, steps = across.grid(6 if heavy else 36), np.linspace(0, 1, 9 if heavy else 41)
     widest = np.clip(up.centre + 1.8 * (np.array([up.low, up.high]) - up.centre), *up.bounds)
-    low, high = _column_ranges(fall_at, x, widest, 1.3 * radius**2 / 2)
+    low, high = _column_ranges(fall_at, x, widest, 1.03 * radius**2 / 2)
     y = low + steps[:, None] * (high - low)
     falls = fall_at(x, y)
     if heavy and np.isfinite(falls).all():

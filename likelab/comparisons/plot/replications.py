@@ -118,7 +118,7 @@ def _share(value: float, _: float) -> str:
 
 
 def _draw_coverages(ax: Axes, study: Study, table: pd.DataFrame) -> None:
-    methods = _methods(table)
+    methods, table = _methods(table), table.dropna(subset="truth")
     ax.axvline(study.level, color=GREY, linewidth=0.9, label=f"nominal {percent(study.level)}")
     for k, method in enumerate(methods):
         heights = np.arange(len(table)) + min(SHIFT, 0.7 / len(methods)) * (k - (len(methods) - 1) / 2)

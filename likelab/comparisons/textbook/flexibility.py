@@ -33,9 +33,9 @@ def bands(seed: int) -> Lesson:
     yield agrees(claim, rss / n, fits[3].estimate["sigma"] ** 2, "fit")
     noise, quantile = rss / (n - 4), stats.t.ppf(0.975, n - 4)
     variance, table = noise * np.diag(rows @ np.linalg.solve(design.T @ design, rows.T)), tables[3]
-    claim = "The curve's band is ± t × the standard deviation, the root of s²xᵀ(XᵀX)⁻¹x"
+    claim = "The curve's band is Student's quantile times the standard deviation, the root of s²xᵀ(XᵀX)⁻¹x"
     yield agrees(claim, quantile * np.sqrt(variance), table["upper"] - table["mean"], "formula")
-    claim = "A new observation's band has the noise too: ± t × the root of s² + s²xᵀ(XᵀX)⁻¹x"
+    claim = "A new observation's band has the noise too: it uses the root of s² + s²xᵀ(XᵀX)⁻¹x"
     yield agrees(claim, quantile * np.sqrt(noise + variance), table["obs_upper"] - table["mean"], "formula")
 
     surest = min(tables, key=lambda degree: (tables[degree]["stderr"] ** 2).mean())
