@@ -54,9 +54,8 @@ def _line(kind: str, n: int, size: int) -> str:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", lk.FitWarning)
-    print(
-        "| Model | N | Parameters | fit | intervals | bias | predict | select | compare | report | Replicates | Skipped |"
-    )
+    calls = "fit | intervals | bias | predict | select | compare | report"
+    print(f"| Model | N | Parameters | {calls} | Replicates | Skipped |")
     print("|---" * 12 + "|")
     for kind in sys.argv[1:] or KINDS:
         for n, size in SIZES:

@@ -1,10 +1,11 @@
 """Studies against exact sampling theory, in one process and on executors."""
 
 import functools
+import multiprocessing
 import os
 import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax.numpy as jnp
 import numpy as np
@@ -144,6 +145,14 @@ def local_decay_study():
 def test_threads_give_the_local_results():
     with ThreadPoolExecutor(3) as executor:
         assert decay_study(executor=executor).summary.equals(local_decay_study().summary)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_processes_give_the_local_results():
+    local = local_decay_study()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        assert decay_study(executor=executor).summary.equals(local.summary)
 
 
 def test_dask_gives_the_local_results_when_a_worker_dies(tmp_path):

@@ -40,6 +40,10 @@ def _compiler_options() -> dict[str, Any]:
     return options
 
 
+def has_older_code_generator() -> bool:
+    return bool(_compiler_options())
+
+
 def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> Callable[..., Result]:
     """``jax.jit`` in float64. The backend is left alone until the first call."""
     jitted = functools.cache(lambda: jax.jit(function, static_argnums=static, compiler_options=_compiler_options()))

@@ -1,7 +1,6 @@
 """Simulating data sets and fitting them again: the one engine behind studies and the bootstrap."""
 
 import functools
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from likelab.inference.batching import in_parallel, kernel, platform
 from likelab.inference.estimation import estimate
+from likelab.inference.executors import on_executor
 from likelab.inference.fitted import Fitted
 from likelab.inference.objective import means
 from likelab.inference.progress import progress
@@ -25,7 +25,6 @@ from likelab.models.problem import Problem
 STREAM = 512
 # The values of y in one task, and the most data sets in it. A small task of closed forms would be all overhead.
 TASK = {"cpu": (2**19, 2560), "accelerator": (2**26, 262_144), "closed form": (2**21, 20_480)}
-IN_FLIGHT = 128
 
 
 @kernel
@@ -111,34 +110,6 @@ def _task(source: Source, route: str, analyse: Callable[[Fitted], Any], span: tu
     return analyse(Fitted(source.problem, y, estimate(source.problem, y, route), route))
 
 
-@functools.lru_cache(maxsize=2)
-def _unpickled(job: bytes) -> Any:
-    import pickle
-
-    return pickle.loads(job)
-
-
-def _remote_task(job: bytes, span: tuple[int, int]) -> Any:
-    return _unpickled(job)(span)
-
-
-def _on_executor(job: Callable[..., Any], spans: list[tuple[int, int]], executor: Any) -> Iterator[Any]:
-    import cloudpickle
-
-    # Pickled here, so that a lambda reaches the workers of any executor.
-    payload, pending = cloudpickle.dumps(job), deque[Any]()
-    try:
-        for span in spans:
-            pending.append(executor.submit(_remote_task, payload, span))
-            if len(pending) > IN_FLIGHT:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
 def refits(
     source: Source,
     route: str,
@@ -153,7 +124,7 @@ def refits(
     spans = [(begin, min(begin + size, count)) for begin in range(0, count, size)]
     job = functools.partial(_task, source, route, analyse)
     with progress("Simulating and refitting", count) as advance:
-        results = in_parallel(job, spans) if executor is None else _on_executor(job, spans, executor)
+        results = in_parallel(job, spans) if executor is None else on_executor(job, spans, executor)
         for (begin, end), result in zip(spans, results, strict=True):
             advance(end - begin)
             yield result

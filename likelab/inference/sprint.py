@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likelab.inference.batching import compiled, in_chunks, platform, width_for
+from likelab.inference.batching import compiled, has_older_code_generator, in_chunks, platform, width_for
 from likelab.inference.objective import Objective
 from likelab.inference.solver import Summit, magnitude
 from likelab.models.arrays import EPS, Array, Floats, quietly
@@ -75,6 +75,13 @@ def _derivative(function: Callable[..., Any], position: int, direction: Array) -
     return derivative
 
 
+def _totals(columns: list[Array]) -> list[Array]:
+    """The sum of each column. One joint reduction is quickest, except where XLA does not vectorise it."""
+    if platform() == "cpu" and not has_older_code_generator():
+        return [jnp.ones(len(column)) @ column for column in columns]
+    return jax.lax.reduce(columns, [0.0] * len(columns), lambda a, b: list(map(jnp.add, a, b)), (0,))
+
+
 def _sums(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Array, Array]:
     """The value, score, information and guide of one data set, in a single pass over its rows."""
     blocks = split(z, likelihood.shapes[: len(likelihood.shapes) - likelihood.free_noise])
@@ -84,14 +91,16 @@ def _sums(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Arr
     def reach(function: Callable[..., Any]) -> list[frozenset[int]]:
         return dependencies(jax.make_jaxpr(function)(*blocks).jaxpr)
 
-    channels, moves = inner(*blocks), reach(inner)
+    # Barriers make XLA compute each of these once, in a vectorised loop of its own, and not again inside every sum.
+    once = jax.lax.optimization_barrier
+    channels, moves = once(inner(*blocks)), reach(inner)
     ones = [jnp.ones_like(channel) for channel in channels]
     slopes = [_derivative(outer, k, one) for k, one in enumerate(ones)]
-    slope = [function(*channels) for function in slopes]
-    bend = functools.cache(lambda k, m: _derivative(slopes[k], m, ones[m])(*channels))
+    slope = once([function(*channels) for function in slopes])
+    bend = functools.cache(lambda k, m: once(_derivative(slopes[k], m, ones[m])(*channels)))
     tangents = [_derivative(inner, *axis) for axis in axes]
     jacobian = [
-        {k: column for k, column in enumerate(tangent(*blocks)) if b in moves[k]}
+        once({k: column for k, column in enumerate(tangent(*blocks)) if b in moves[k]})
         for tangent, (b, _) in zip(tangents, axes, strict=True)
     ]
 
@@ -109,8 +118,7 @@ def _sums(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Arr
                 key = ("rest" if likelihood.least_squares else "guide", i, j)
                 terms[key] = terms.get(key, 0.0) + rest
     columns = [jnp.broadcast_to(jnp.asarray(term, float), y.shape) for term in terms.values()]
-    totals = jax.lax.reduce(columns, [0.0] * len(columns), lambda a, b: list(map(jnp.add, a, b)), (0,))
-    total, size = dict(zip(terms, totals, strict=True)), range(len(axes))
+    total, size = dict(zip(terms, _totals(columns), strict=True)), range(len(axes))
 
     def matrix(name: str) -> Array:
         return jnp.array([[total.get((name, max(i, j), min(i, j)), 0.0) for j in size] for i in size])
@@ -124,7 +132,8 @@ def _factor(curvature: Array, free: Array) -> tuple[Array, Array, Array]:
     identity = jnp.broadcast_to(jnp.eye(size)[:, :, None], curvature.shape)
     curvature = jnp.where(free[:, None] & free[None, :], curvature, identity)
     tableau, rows = jnp.concatenate([curvature, identity], axis=1), []
-    definite, volume = True, 1.0
+    definite: Array = True
+    volume: Array = 1.0
     for k in range(size):
         definite &= tableau[0, k] > SMALLEST_PIVOT * jnp.abs(curvature[k, k])
         pivot = jnp.sqrt(jnp.abs(tableau[0, k]))
@@ -136,7 +145,7 @@ def _factor(curvature: Array, free: Array) -> tuple[Array, Array, Array]:
 
 def _newton(root: Array, score: Array) -> tuple[Array, Array]:
     """The step, and its squared length in the curvature's metric."""
-    white = sum(root[k] * score[k] for k in range(len(score)))
+    white: Array = sum(root[k] * score[k] for k in range(len(score)))
     return sum(root[:, k] * white[k] for k in range(len(score))), sum(part**2 for part in white)
 
 

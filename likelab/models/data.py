@@ -201,7 +201,10 @@ def _resolve(value: Any, data: Any, role: str) -> tuple[Any, str]:
 def _numbers(
     values: Any, name: str, origins: dict[str, pd.Timestamp] | None = None, scalar: bool = False, stacked: bool = False
 ) -> Floats:
-    """A private, finite float64 copy. Dates are allowed where ``origins`` is there to record their start."""
+    """A finite float64 copy; a stack of data sets, which no result keeps, is not copied.
+
+    Dates are allowed where ``origins`` is there to record their start.
+    """
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -219,7 +222,7 @@ def _numbers(
         raise DataError(f"'{name}' holds durations. Divide them by a unit, such as pandas.Timedelta(hours=1).")
     elif array.dtype.kind not in "fiub":
         array = _from_objects(np.atleast_1d(np.asarray(values, dtype=object)), values, name)
-    numbers = np.array(array, dtype=np.float64, order="C")
+    numbers = np.array(array, dtype=np.float64, order="C", copy=None if stacked else True)
     largest = max(numbers.max(), -numbers.min())
     if not largest < LARGEST:
         why = "and every value must be finite. Drop or fill missing rows first"
