@@ -51,7 +51,7 @@ def selection(table: pd.DataFrame, criteria: Names = None, *, ax: Axes | None = 
 
 def _difference_axis(ax: Axes, largest: float) -> None:
     if largest <= 3 * CLOSE:
-        ax.set_xlim(np.array([-0.04, 1.05]) * max(largest, 2))
+        ax.set_xlim(-0.04 * max(largest, 2), 1.05 * max(largest, 2))
         return
     decades = int(np.log10(largest))
     ax.set_xscale("symlog", linthresh=CLOSE, linscale=max(1.0, decades / 2))

@@ -165,7 +165,8 @@ def _draw_against_fitted(ax: Axes, fit: Fit) -> str:
 
 
 def _draw_weighted_mean(ax: Axes, fit: Fit, level: float, covariance: str | None) -> str:
-    design, rows, table = fit.problem.design, np.arange(fit.n), predict(fit, level=level, covariance=covariance)
+    design, table = fit.problem.design, predict(fit, level=level, covariance=covariance)
+    rows: Floats = np.arange(fit.n, dtype=float)
     draw_rows(ax, rows, fit.y, design.censored, _error_bars(fit), "data")
     if len(table) == 1:
         rows, table = np.array([-0.5, fit.n - 0.5]), table.iloc[[0, 0]]
