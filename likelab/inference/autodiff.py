@@ -242,10 +242,22 @@ class _Inquiry:
                 self._adopt(np.full(higher.sum(), member), tries.take(higher), begun[higher])
                 if suspicion(objective, self.summit.take(one))[0] <= 0:
                     break
-            self.blame[member] = np.abs(self.summit.z[member] - before.z[0]) > lengths(before.root[0])
-            failures = 0 if self.summit.value[member] > before.value[0] else failures + 1
+            failures += 1
             if self.summit.value[member] > before.value[0]:
+                failures = 0
+                self._prefer_signs_of_start(one)
+                self.blame[member] = np.abs(self.summit.z[member] - before.z[0]) > lengths(before.root[0])
                 self._singular(one)
+
+    def _prefer_signs_of_start(self, one: Ints) -> None:
+        """Not every mirror image is a plain change of sign: a wave's phase also moves when its frequency flips."""
+        z, layout = self.summit.z[one], self.problem.layout
+        opposed = z * self.start[one] < 0
+        if opposed.any() and self.summit.converged[one].all():
+            mirrored = np.clip(np.where(opposed, -z, z), layout.low, layout.high)
+            again = climb(self.objective.take(one), mirrored, steps=50)
+            if (again.converged & (again.value > self.summit.value[one] - FLAT)).all():
+                self.summit.put(one, again)
 
     def _adopt(self, members: Ints, tries: Summit, begun: Floats) -> None:
         """Take each try that is higher, or as high and converged. Among equals, take the one nearest the start."""

@@ -22,6 +22,8 @@ _GRID = np.arange(-62, 68) * _STEP
 OFFSETS = np.exp(np.pi / 2 * np.sinh(_GRID))
 LOG_WEIGHTS = np.log(_STEP * np.pi / 2 * np.cosh(_GRID) * OFFSETS)
 DISCRETE_TERMS = 1024
+# JAX's default of 3 terms leaves 9 digits in the slope of a far tail.
+NORMAL_SERIES = 7
 CLOSED_TAILS = (dist.Normal, dist.LogNormal, dist.Exponential, dist.Weibull, dist.Gumbel, dist.Laplace, GEV)
 
 
@@ -63,9 +65,9 @@ def log_tail(law: dist.Distribution, y: Array, upper: Array) -> Array:
     """log P(Y > y) where ``upper`` is true, and log P(Y < y) elsewhere."""
     sign = jnp.where(upper, -1.0, 1.0)
     if isinstance(law, dist.Normal):
-        return log_ndtr(sign * (y - law.loc) / law.scale)
+        return log_ndtr(sign * (y - law.loc) / law.scale, NORMAL_SERIES)
     if isinstance(law, dist.LogNormal):
-        return log_ndtr(sign * (jnp.log(y) - law.loc) / law.scale)
+        return log_ndtr(sign * (jnp.log(y) - law.loc) / law.scale, NORMAL_SERIES)
     if isinstance(law, dist.Exponential):
         return _either(-law.rate * y, upper)
     if isinstance(law, dist.Weibull):
