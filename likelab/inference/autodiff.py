@@ -36,7 +36,19 @@ def solve(problem: Problem, y: Floats) -> Solution:
     if (unmoved := summit.converged & (summit.z == start).all(axis=1)).any():
         nudged = start[unmoved] + 1e-3 * summit.root[unmoved].sum(axis=2)
         summit.put(unmoved, climb(objective.take(unmoved), np.clip(nudged, problem.layout.low, problem.layout.high)))
+    if _is_small_curve(objective):
+        summit = _with_signs_of_start(objective, summit, start)
     return conclude(objective, summit, start)
+
+
+def _with_signs_of_start(objective: Objective, summit: Summit, start: Floats) -> Summit:
+    """For a single search. Not every mirror image is a plain change of sign: a phase moves when a frequency flips."""
+    opposed, layout = np.sign(summit.z) * np.sign(start) < 0, objective.problem.layout
+    if not (opposed.any() and summit.converged[0]):
+        return summit
+    again = ascend(objective, np.clip(np.where(opposed, -summit.z, summit.z), layout.low, layout.high), steps=50)
+    nearer = (np.sign(again.z) * np.sign(start) < 0).sum() < opposed.sum()
+    return again if nearer and again.converged[0] and again.value[0] > summit.value[0] - FLAT else summit
 
 
 def starts(objective: Objective) -> Floats:
@@ -245,19 +257,9 @@ class _Inquiry:
             failures += 1
             if self.summit.value[member] > before.value[0]:
                 failures = 0
-                self._prefer_signs_of_start(one)
+                self.summit.put(one, _with_signs_of_start(objective, self.summit.take(one), self.start[one]))
                 self.blame[member] = np.abs(self.summit.z[member] - before.z[0]) > lengths(before.root[0])
                 self._singular(one)
-
-    def _prefer_signs_of_start(self, one: Ints) -> None:
-        """Not every mirror image is a plain change of sign: a wave's phase also moves when its frequency flips."""
-        z, layout = self.summit.z[one], self.problem.layout
-        opposed = z * self.start[one] < 0
-        if opposed.any() and self.summit.converged[one].all():
-            mirrored = np.clip(np.where(opposed, -z, z), layout.low, layout.high)
-            again = climb(self.objective.take(one), mirrored, steps=50)
-            if (again.converged & (again.value > self.summit.value[one] - FLAT)).all():
-                self.summit.put(one, again)
 
     def _adopt(self, members: Ints, tries: Summit, begun: Floats) -> None:
         """Take each try that is higher, or as high and converged. Among equals, take the one nearest the start."""
