@@ -35,6 +35,19 @@ def test_a_line_has_the_exact_bands_however_it_is_written(model):
     np.testing.assert_allclose(whole.upper, working_hotelling, rtol=1e-6)
 
 
+def test_a_curve_that_uses_numpy_on_x():
+    fit = lk.fit(lk.Curve(lambda x, a, b: a + b * np.cbrt(x), {"a": 0, "b": 0}), x=X**3, y=Y)
+    np.testing.assert_allclose(lk.predict(fit, NEW**3)[COLUMNS], by_statsmodels(X, Y, NEW), rtol=1e-6)
+    np.testing.assert_allclose(np.cbrt(lk.invert(fit, 7.0).iloc[0]), fieller(Y, 7.0), rtol=1e-6)
+
+
+def test_a_curve_whose_rows_depend_on_each_other_is_refused_at_new_x():
+    fit = lk.fit(lk.Curve(lambda x, a, b: a + b * (x - x.mean()), {"a": 0, "b": 0}), x=X, y=Y)
+    np.testing.assert_allclose(lk.predict(fit)[COLUMNS], by_statsmodels(X, Y, X), rtol=1e-6)
+    with pytest.raises(lk.ModelError, match="depends on the others"):
+        lk.predict(fit, NEW)
+
+
 def test_several_predictors_go_by_name():
     table = data("mtcars")
     fit, new = lk.fit(lk.Linear(), data=table, x=["wt", "am"], y="hp"), pd.DataFrame({"am": [0, 1], "wt": [2.0, 4.0]})
@@ -106,6 +119,12 @@ def test_separation_leaves_the_band_wide():
     for at, end in ((3, band.upper[3]), (6, band.lower[6])):
         glm = sm.GLM(y * 1.0, X - at, sm.families.Binomial(), offset=np.full(8, special.logit(end))).fit()
         assert -2 * glm.llf == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-5)
+
+
+def test_a_firth_fit_allows_either_outcome_beside_the_gap():
+    band = lk.predict(lk.fit(LOGISTIC, x=X, y=X > 4, method="firth"), [4.0, 5.0])
+    assert ((band.lower > 0) & (band.upper < 1)).all()
+    assert band[["obs_lower", "obs_upper"]].to_numpy().tolist() == [[0, 1], [0, 1]]
 
 
 def test_a_new_observation_under_a_plain_model_allows_for_the_estimates_error():

@@ -12,7 +12,7 @@ from likelab.inference.constrained import Targets
 from likelab.inference.fitted import Fitted
 from likelab.inference.objective import along
 from likelab.inference.replicates import mean_of
-from likelab.models.arrays import Array, Floats, quietly
+from likelab.models.arrays import Array, Floats, Ints, quietly
 from likelab.models.data import Design, Predictors
 from likelab.models.errors import ModelError
 from likelab.models.likelihood import Likelihood
@@ -43,10 +43,16 @@ def length_of(x: Predictors) -> int:
     return len(jax.tree.leaves(x)[0]) if x is not None else 1
 
 
+def _agree(again: Floats, fitted_means: Floats, rows: Ints) -> bool:
+    slack = 1e-6 * np.ptp(fitted_means) + 1e-9 * np.abs(fitted_means).max()
+    return bool((np.abs(again - fitted_means[rows]) <= slack).all())
+
+
 class MeanCurve:
     def __init__(self, fitted: Fitted) -> None:
         self.problem, self.z = fitted.problem, fitted.solution.z
         self._function: Partial | None = None
+        self._takes_any_rows = False
         if not self.problem.basis:
             try:
                 means = mean_of(self.problem, self.z[0])
@@ -58,6 +64,7 @@ class MeanCurve:
                     "Derive its median or another quantity, and use lk.intervals."
                 )
             self._function = self._row_by_row(means)
+            self._takes_any_rows = self._function is None and self._same_on_fewer_rows(means)
 
     def on(self, x: Predictors) -> Problem:
         return self.problem.on(Design(length_of(x), x, x_name=self.problem.design.x_name))
@@ -73,8 +80,15 @@ class MeanCurve:
         except ModelError:
             return None
         again = Targets(function, rows_of(x, rows)).linearised(np.repeat(self.z, len(rows), axis=0))[0]
-        slack = 1e-6 * np.ptp(fitted_means) + 1e-9 * np.abs(fitted_means).max()
-        return function if (np.abs(again - fitted_means[rows]) <= slack).all() else None
+        return function if _agree(again, fitted_means, rows) else None
+
+    def _same_on_fewer_rows(self, fitted_means: Floats) -> bool:
+        """For a function that uses NumPy on x, and so must be traced afresh for each x: whether rows stand alone."""
+        x, rows = self.problem.design.x, np.arange(self.problem.design.n - 1, self.problem.design.n // 3, -1)
+        try:
+            return x is not None and _agree(mean_of(self.on(rows_of(x, rows)), self.z[0]), fitted_means, rows)
+        except ModelError:
+            return False
 
     def targets(self, x: Predictors) -> Targets | None:
         """The mean at each x as a function of the coordinates, where there is one."""
@@ -96,11 +110,12 @@ class MeanCurve:
             return gradient @ self.z[0] + self.on(x).baseline, gradient
         if targets := self.targets(x):
             return targets.linearised(np.broadcast_to(self.z, (count, self.problem.size)))
-        if not self.is_fitted_design(x):
+        if not (self._takes_any_rows or self.is_fitted_design(x)):
             raise ModelError(
                 "The model cannot be evaluated at new x: one row's mean depends on the others (as with x.mean(), "
                 "cumsum or a captured column), or a value that it captured has changed since the fit. Write constants "
                 "into the function, and pass other columns as part of x."
             )
-        mean, gradient = (part[0] for part in _fitted_means(self.problem.likelihood, self.z))
+        problem = self.on(x) if self._takes_any_rows else self.problem
+        mean, gradient = (part[0] for part in _fitted_means(problem.likelihood, self.z))
         return (mean[:1], gradient[:1]) if x is None and np.ptp(mean) == 0 else (mean, gradient)

@@ -48,11 +48,11 @@ def _information(shared: tuple[Rule, Likelihood], z: Array, y: Array, basis: Arr
 class Moments(NamedTuple):
     """Along a basis that whitens the expected information."""
 
-    information: Floats
-    adjustment: Floats
+    information: Array
+    adjustment: Array
     """Firth's ``A_t = sum_k E[U_t (U_k**2 + H_kk)] / 2``. The Cox-Snell bias is minus this."""
-    lost_mass: Floats
-    bartlett: Floats
+    lost_mass: Array
+    bartlett: Array
     """The largest miss of ``E[U] = 0`` and ``E[U**2 + H] = 0``."""
 
 
