@@ -119,7 +119,7 @@ def check_support(problem: Problem, y: Floats, first: int | None = None) -> None
         outside |= on_edge & ~finite & finite.any(axis=1, keepdims=True)
     if outside.any():
         member, row = np.argwhere(outside)[0]
-        where = problem.design.row_name(row) if first is None else f"data set {first + member}, row {row}"
+        where = problem.design.row_name(int(row)) if first is None else f"data set {first + member}, row {row}"
         kind = "whole numbers" if discrete[0] else "values strictly" if on_edge[member, row] else "values"
         raise DataError(
             f"'{problem.design.y_name}' is {y[member, row]:g} in {where}, outside the support of the model's "

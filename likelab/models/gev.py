@@ -19,7 +19,7 @@ def _log1p_over(t: Array) -> Array:
     """log(1 + t) / t."""
     small = jnp.abs(t) < SERIES_BELOW
     near, far = jnp.where(small, t, 0.0), jnp.where(small, 1.0, t)
-    series = 0.0
+    series: Array = 0.0
     for k in range(SERIES_TERMS, 0, -1):
         series = 1 / k - near * series
     return jnp.where(small, series, jnp.log1p(far) / far)
@@ -29,7 +29,7 @@ def _expm1_over(t: Array) -> Array:
     """(exp(t) - 1) / t."""
     small = jnp.abs(t) < SERIES_BELOW
     near, far = jnp.where(small, t, 0.0), jnp.where(small, 1.0, t)
-    series = 1.0
+    series: Array = 1.0
     for k in range(SERIES_TERMS - 4, 1, -1):
         series = 1 + near * series / k
     return jnp.where(small, series, jnp.expm1(far) / far)

@@ -21,7 +21,8 @@ class LogDensity(Distribution):
 
     def __init__(self, density: Traced, sampler: Traced | None, x: Any, values: dict[str, Array], n: int) -> None:
         self.density, self.density_captured = density.program, density.captured
-        self.sampler, self.sampler_captured = (sampler.program, sampler.captured) if sampler else (None, [])
+        self.sampler = sampler.program if sampler else None
+        self.sampler_captured = sampler.captured if sampler else []
         self.x, self.values = x, values
         super().__init__((n,))
 
