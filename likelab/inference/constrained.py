@@ -49,7 +49,7 @@ class Targets:
     def linearised(self, z: Floats) -> tuple[Floats, Floats]:
         """The values and gradients."""
         if self.function is not None:
-            return _linearised(self.function, z, self.argument, work=one_at_a_time(len(z), z.shape[1]))
+            return _linearised(self.function, z, self.argument, work=z.shape[1])
         return z[np.arange(len(z)), self.argument], np.eye(z.shape[1])[self.argument]
 
 
@@ -116,7 +116,7 @@ class _Constrained(_Held):
             self.psi,
             axes,
             self.rounding,
-            work=one_at_a_time(len(z), z.shape[1] ** 2),
+            work=z.shape[1] ** 2,
         )
         z[((z < layout.low) | (z > layout.high)).any(axis=1)] = np.nan
         return z, gradient, hessian
