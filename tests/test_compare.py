@@ -179,8 +179,8 @@ def test_an_exact_interval_that_does_not_cover_fails(monkeypatch):
 @pytest.mark.parametrize("distort", [lambda u: u + 0.15, lambda u: u * 1.12])
 def test_a_biased_posterior_sampler_fails(monkeypatch, distort):
     fit, original = olympic_line(), sampling._run_chain
-    centre = np.stack([fit.fitted.solution.z, fit.fitted.solution.theta])
-    scale = np.stack([np.linalg.norm(fit.fitted.solution.root, axis=2), fit.stderr.to_numpy()[None]])
+    centre = np.stack([np.zeros((1, 3)), fit.fitted.solution.z, fit.fitted.solution.theta])
+    scale = np.stack([np.ones((1, 3)), np.linalg.norm(fit.fitted.solution.root, axis=2), fit.stderr.to_numpy()[None]])
 
     def run_chain(*args):
         points, statistics = original(*args)
@@ -192,7 +192,6 @@ def test_a_biased_posterior_sampler_fails(monkeypatch, distort):
 
 def test_stuck_chains_fail(monkeypatch):
     plant(monkeypatch, sampling, "_run_chain", lambda chain: (np.repeat(chain[0][:, :25], 40, axis=1), chain[1]))
-    monkeypatch.setattr(sampling, "THOROUGH", sampling.QUICK)
     assert "healthy chains" in failed(lk.compare(olympic_line(), routes=["posterior"]))
 
 

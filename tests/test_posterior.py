@@ -75,6 +75,29 @@ def test_the_tree_has_what_arviz_expects(line):
     assert float(arviz.summary(readable).loc["w0", "mean"]) == pytest.approx(line.estimate["w0"], abs=0.6)
 
 
+def test_any_column_name_can_be_sampled():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(28, 2)), columns=["mg/L", "draw"])
+    fit = lk.fit(lk.Linear(intercept=False), x=x, y=x["draw"] + np.sin(np.arange(28)))
+    tree = lk.posterior(fit)
+    assert_moments(tree, "mg\N{DIVISION SLASH}L", fit.estimate["mg/L"], fit.stderr["mg/L"] * stats.t(26).std())
+    assert_moments(tree, "draw_", fit.estimate["draw"], fit.stderr["draw"] * stats.t(26).std())
+
+
+def test_a_posterior_far_from_normal_is_sampled_again_until_it_is_healthy():
+    y = np.random.default_rng(0).uniform(size=12)
+    with pytest.warns(lk.FitWarning, match="boundary"):
+        fit = lk.fit(lk.Model(lambda x, p: dist.Bernoulli(probs=p), {"p": 0.5}, bounds={"p": (0, 1)}), y=y > 2)
+    tree = lk.posterior(fit, priors={"p": dist.Beta(0.3, 1.0)})
+    assert_moments(tree, "p", stats.beta(0.3, 13).mean(), stats.beta(0.3, 13).std())
+
+
+def test_a_model_that_needs_library_calls_is_sampled_too():
+    group, y = np.arange(28) % 2, np.random.default_rng(0).normal(size=28)
+    fit = lk.fit(lk.Curve(lambda x, means: means[x.astype(int)], {"means": [0.0, 0.0]}), x=group, y=y, yerr=1.0)
+    draws = lk.posterior(fit)["posterior"]["means"].to_numpy()[..., 1]
+    assert [draws.mean(), draws.std()] == pytest.approx([y[1::2].mean(), 14**-0.5], abs=0.08 * 14**-0.5)
+
+
 def test_a_seed_repeats(line):
     first, again, other = (draws_of(lk.posterior(line, seed=seed), "w1") for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).all()

@@ -5,11 +5,14 @@ it is further out than the furthest statistic of nearly every replicate (Westfal
 chance of any false alarm at ``FALSE_ALARM``, for every model and at every sample size.
 """
 
+import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import ndtri
 
 from likelab.comparisons.evidence import Case, Finding, Unavailable
 from likelab.comparisons.simulation_checks import BUDGET, refit_cost, source_at_estimate
@@ -21,7 +24,7 @@ from likelab.inference.replicates import refits
 from likelab.inference.results import Fit
 from likelab.inference.sandwich import sandwich_root
 from likelab.inference.solution import MAXIMA
-from likelab.models.arrays import Array, Floats, quietly
+from likelab.models.arrays import EPS, Array, Floats, quietly
 from likelab.models.likelihood import Likelihood
 
 FALSE_ALARM = 0.03
@@ -35,19 +38,22 @@ USE_SANDWICH = 'lk.intervals(fit, method="sandwich")'
 
 
 @kernel
-def _pearson(likelihood: Likelihood, z: Array, y: Array) -> Array:
+def _standard_residuals(likelihood: Likelihood, z: Array, y: Array) -> Array:
+    """Normal scores for a continuous law with a cdf, since those exist whatever its tails; otherwise Pearson's."""
     law = likelihood.distribution(z)
-    try:
+    if not (isinstance(law, dist.Normal) or law.support.is_discrete):
+        with contextlib.suppress(NotImplementedError):
+            return ndtri(jnp.clip(law.cdf(y), EPS, 1 - EPS))
+    with contextlib.suppress(NotImplementedError):
         return (y - law.mean) / jnp.sqrt(law.variance)
-    except NotImplementedError:
-        return jnp.full_like(y, jnp.nan)
+    return jnp.full_like(y, jnp.nan)
 
 
 def _residuals(fitted: Fitted) -> Floats:
-    """B x N, in units of the model's own standard deviation. NaN where it has none."""
+    """B x N, with a spread of about 1 under the model. NaN where it has no cdf and no moments."""
     problem, z = fitted.problem, fitted.solution.z
     if not problem.basis:
-        return _pearson(problem.likelihood, z, fitted.objective.data, work=problem.design.n)
+        return _standard_residuals(problem.likelihood, z, fitted.objective.data, work=problem.design.n)
     scale = z[:, -1:] if problem.has_noise else problem.fixed_noise
     residuals = closed_form.residuals_at(problem, fitted.y, z) / scale
     return residuals if problem.design.yerr is None else residuals / problem.design.yerr
@@ -207,7 +213,7 @@ def _sentence(alarm: _Alarm, fit: Fit, axes: list[str]) -> str:
         )
     if kind == "misfit":
         return (
-            f"The data are {'over' if observed > usual else 'under'}dispersed: Pearson's chi-square is "
+            f"The data are {'over' if observed > usual else 'under'}dispersed: their chi-square is "
             f"{(observed / usual) ** 3:.2f} times what the model expects. Use {USE_SANDWICH}, or a distribution with "
             "a free spread, such as the negative binomial."
         )

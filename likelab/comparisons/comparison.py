@@ -134,7 +134,8 @@ class Comparison:
         if isinstance(self._examined, str):
             return f"Assumptions: not tested, since {self._examined}."
         if not self.doubts:
-            return f"Assumptions: they hold, as far as {len(self._examined.tested)} diagnostics of these data can tell."
+            count = len(self._examined.tested)
+            return f"Assumptions: they hold, as far as {count} diagnostic{'s' * (count > 1)} of these data can tell."
         advice = f"Quote {assumptions.USE_SANDWICH}" if self.needs_sandwich else "Change the model before you quote one"
         kinds = ", ".join(doubt.kind for doubt in self.doubts)
         return f"Assumptions: IN DOUBT ({kinds}), and so are the model's own intervals. {advice}."

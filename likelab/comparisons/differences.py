@@ -11,7 +11,7 @@ from likelab.models.arrays import Floats
 from likelab.models.parameters import quoted
 
 # Smaller differences than these change no conclusion: in standard errors, as a ratio, and in half-widths.
-NOTABLE_BIAS, NOTABLE_SKEW, NOTABLE_SHIFT = 0.15, 1.25, 0.25
+NOTABLE_BIAS, NOTABLE_SKEW, NOTABLE_SHIFT = 0.15, 1.25, 0.28
 INTERVAL_NAMES = {"wald": "Wald", "rstar": "r*"}
 
 
@@ -120,11 +120,15 @@ def _prior(case: Case, evidence: Evidence) -> Iterator[Finding]:
         own = evidence.best[["lower", "upper"]].to_numpy().T
     else:
         own = np.concatenate(pivots.wald(case.subject, case.level))
-    shifts = np.nan_to_num((np.abs(ends - own) / (own[1] - own[0]) * 2).max(axis=0), posinf=0.0)
-    row = int(np.argmax(shifts[: case.problem.size]))
-    if shifts[row] < NOTABLE_SHIFT * (1 if evidence.best is not None else 3):
+    # Each end's move is measured against how far that end lies from the estimate.
+    shifts = np.nan_to_num(np.abs((ends - own) / (own - case.subject.values[0])), posinf=0.0).max(axis=0)
+    row, stated = (
+        int(np.argmax(shifts[: case.problem.size])),
+        case.priors or case.problem.model.priors(case.problem.design),
+    )
+    # A wide default prior moves a skewed posterior's tail a little, and a Wald interval is a rough yardstick.
+    if shifts[row] < NOTABLE_SHIFT * (1 if stated else 2) * (3 if evidence.best is None else 1):
         return
-    stated = case.priors or case.problem.model.priors(case.problem.design)
     cause = "The prior moves the answer" if stated else "The posterior depends on its default prior here"
     spans = [" to ".join(number(end, own[1, row] - own[0, row], 3) for end in pair[:, row]) for pair in (ends, own)]
     yield Finding(

@@ -16,7 +16,7 @@ from likelab.inference.objective import second_order
 from likelab.inference.priors import Priors
 from likelab.inference.solution import lengths
 from likelab.inference.whitening import whitener
-from likelab.models.arrays import Array, quietly
+from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.errors import ModelError
 from likelab.models.likelihood import Likelihood
 from likelab.models.tails import from_real
@@ -170,6 +170,17 @@ def space_for(fitted: Fitted, priors: Priors) -> Space:
         widening = np.sqrt(problem.design.n / problem.dof)
         space.mode[0], space.frame[0, 0] = np.log(widening) / space.line_spread[0, 0], widening
     return space
+
+
+def whitened_by(space: Space, points: Floats) -> tuple[Space, Floats]:
+    """The space in which these draws, chains x draws x P, are standard; and where each chain's last draw lies in it."""
+    pooled = points.reshape(-1, points.shape[-1])
+    centre, covariance = pooled.mean(axis=0), np.atleast_2d(np.cov(pooled.T))
+    # Shrinking towards the diagonal keeps a frame that few or stuck draws give from collapsing.
+    ridge = covariance.diagonal() * len(centre) / len(pooled) + 1e-6
+    root = np.linalg.cholesky(covariance + np.diag(ridge))
+    moved = dataclasses.replace(space, mode=space.mode + space.frame @ centre, frame=space.frame @ root)
+    return moved, solve_triangular(root, (points[:, -1] - centre).T, lower=True).T
 
 
 def _at_mode(space: Space) -> Space:

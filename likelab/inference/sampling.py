@@ -19,7 +19,7 @@ from likelab.inference.priors import priors_for
 from likelab.inference.progress import progress
 from likelab.inference.replicates import generator
 from likelab.inference.results import Fit, checked
-from likelab.inference.sampler_space import Space, space_for
+from likelab.inference.sampler_space import Space, space_for, whitened_by
 from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.errors import FitWarning, ModelError
 from likelab.models.limits import MAX_CHAINS, MAX_DRAWS, MAX_VALUES, whole_number
@@ -30,35 +30,30 @@ MOST_POINTWISE = 50_000_000
 STATISTICS = ("diverging", "n_steps", "acceptance_rate", "energy", "lp", "step_size")
 
 
-class Tuning(NamedTuple):
-    warmup: int
-    adapt_mass: bool
-    acceptance: float
+# The whitening does the mass matrix's job, so a short warm-up finds the step size.
+WARMUP = 150
+# Where the chains are not healthy, each later round is whitened by the draws of the last, and takes smaller steps.
+ACCEPTANCE_RATES = (0.8, 0.95, 0.99)
 
 
-# The whitening does the mass matrix's job, unless the posterior is far from normal.
-QUICK, THOROUGH = Tuning(150, False, 0.8), Tuning(1000, True, 0.95)
+def _chain(draws: int, space: Space, acceptance: Array, seed: Array, start: Array) -> tuple[Array, Array]:
+    """The draws as points of the space, as coordinates and as parameters; and their statistics."""
+    run, arguments = functools.partial(_transitions, draws), (space, acceptance, seed, start)
+    record = in_one_call(run, *arguments) if is_plain(jax.grad(space.potential), start) else run(*arguments)
+    points = record[:, : start.size]
+    return jnp.stack([points, *jax.vmap(space.place)(points)[:2]]), record[:, start.size :]
 
 
-def _chain(tuning: Tuning, draws: int, space: Space, seed: Array, start: Array) -> tuple[Array, Array]:
-    run = functools.partial(_transitions, tuning, draws)
-    plain = is_plain(jax.grad(space.potential), start)
-    record = in_one_call(run, space, seed, start) if plain else run(space, seed, start)
-    z, theta, _ = jax.vmap(space.place)(record[:, : start.size])
-    return jnp.stack([z, theta]), record[:, start.size :]
-
-
-def _transitions(tuning: Tuning, draws: int, space: Space, seed: Array, start: Array) -> Array:
+def _transitions(draws: int, space: Space, acceptance: Array, seed: Array, start: Array) -> Array:
     """A row for each draw: its point, then its statistics."""
     begin, transition = hmc(space.potential)
     state = begin(
         jnp.where(jnp.isfinite(space.potential(start)), start, 0.0),
-        tuning.warmup,
+        WARMUP,
         step_size=0.8,
-        adapt_mass_matrix=tuning.adapt_mass,
-        dense_mass=tuning.adapt_mass,
-        target_accept_prob=tuning.acceptance,
-        max_tree_depth=10 if tuning.adapt_mass else 7,
+        adapt_mass_matrix=False,
+        target_accept_prob=acceptance,
+        max_tree_depth=9,
         rng_key=jax.random.key(seed),
     )
 
@@ -67,10 +62,10 @@ def _transitions(tuning: Tuning, draws: int, space: Space, seed: Array, start: A
         statistics = (state.diverging, state.num_steps, state.accept_prob, state.energy, -state.potential_energy)
         return state, jnp.concatenate([state.z, jnp.array([*statistics, state.adapt_state.step_size], float)])
 
-    return jax.lax.scan(advance, state, length=tuning.warmup + draws)[1][tuning.warmup :]
+    return jax.lax.scan(advance, state, length=WARMUP + draws)[1][WARMUP:]
 
 
-_run_chain = compiled(_chain, static=(0, 1))
+_run_chain = compiled(_chain, static=(0,))
 
 
 class Health(NamedTuple):
@@ -80,10 +75,13 @@ class Health(NamedTuple):
     divergences: int
     r_hat_limit: float
     ess_limit: float
+    divergence_limit: int
 
     @property
     def good(self) -> bool:
-        return self.r_hat < self.r_hat_limit and self.ess >= self.ess_limit and not self.divergences
+        return (
+            self.r_hat < self.r_hat_limit and self.ess >= self.ess_limit and self.divergences <= self.divergence_limit
+        )
 
     def __str__(self) -> str:
         return f"R-hat is {self.r_hat:.3f}, the effective size {self.ess:.0f}, and {self.divergences} draws diverged"
@@ -97,7 +95,6 @@ class Draws(NamedTuple):
     statistics: Floats
     health: Health
     priors: dict[str, str]
-    tuning: Tuning
 
 
 def effective_size(values: Floats) -> Floats:
@@ -108,7 +105,7 @@ def effective_size(values: Floats) -> Floats:
 
 
 @quietly
-def health_of(theta: Floats, divergences: int) -> Health:
+def health_of(theta: Floats, divergences: int, has_wall: bool) -> Health:
     """Rank-normalised split R-hat and effective sizes (Vehtari and others 2021)."""
     from arviz_stats.base import array_stats
 
@@ -120,7 +117,21 @@ def health_of(theta: Floats, divergences: int) -> Health:
     )
     # Short runs have a noisy R-hat, even when they are right.
     limits = 1 + max(0.01, 30 / (chains * draws)), min(400, chains * draws / 10)
-    return Health(float(array_stats.rhat(halves).max()), float(ess), divergences, *limits)
+    # Where the support moves, a path that runs into its edge counts as divergent, but is rightly rejected.
+    allowed = chains * draws // 100 * has_wall
+    return Health(float(array_stats.rhat(halves).max()), float(ess), divergences, *limits, allowed)
+
+
+def _run_chains(draws: int, space: Space, acceptance: float, seeds: Any, starts: Floats) -> tuple[Floats, Floats]:
+    def run(chain: int) -> Any:
+        return jax.tree.map(np.asarray, _run_chain(draws, space, np.float64(acceptance), seeds[chain], starts[chain]))
+
+    results = []
+    with progress("Sampling the posterior", len(starts)) as advance:
+        for result in in_parallel(run, range(len(starts))):
+            results.append(result)
+            advance(1)
+    return np.stack([points for points, _ in results], axis=1), np.stack([statistics for _, statistics in results])
 
 
 def sample(fitted: Fitted, priors: Mapping[str, Any] | None, draws: int, chains: int, seed: int) -> Draws:
@@ -129,22 +140,14 @@ def sample(fitted: Fitted, priors: Mapping[str, Any] | None, draws: int, chains:
         raise ModelError(f"There is no posterior to sample. {fitted.solution.message(0, fitted.problem)}")
     chosen = priors_for(fitted, priors)
     space, rng = space_for(fitted, chosen), generator(seed)
-    for tuning in (QUICK, THOROUGH):
-        starts = zip(rng.integers(2**63, size=chains), rng.normal(size=(chains, fitted.problem.size)), strict=True)
-
-        def run(start: tuple[Any, Any], tuning: Tuning = tuning) -> Any:
-            return jax.tree.map(np.asarray, _run_chain(tuning, draws, space, *start))
-
-        results = []
-        with progress("Sampling the posterior", chains) as advance:
-            for result in in_parallel(run, starts):
-                results.append(result)
-                advance(1)
-        points, statistics = (np.stack(part) for part in zip(*results, strict=True))
-        health = health_of(points[:, 1], int(statistics[..., 0].sum()))
+    starts = rng.normal(size=(chains, fitted.problem.size))
+    for acceptance in ACCEPTANCE_RATES:
+        (points, z, theta), statistics = _run_chains(draws, space, acceptance, rng.integers(2**63, size=chains), starts)
+        health = health_of(theta, int(statistics[..., 0].sum()), fitted.problem.support_moves)
         if health.good:
             break
-    return Draws(points[:, 0], points[:, 1], statistics, health, chosen.descriptions, tuning)
+        space, starts = whitened_by(space, points)
+    return Draws(z, theta, statistics, health, chosen.descriptions)
 
 
 def posterior(
@@ -183,7 +186,9 @@ def as_tree(fitted: Fitted, result: Draws, seed: int) -> Any:
             {name: ([*leading, *axes[name]], array) for name, array in arrays.items()}, {**leading, **own}
         )
 
-    shapes = problem.layout.shapes | problem.quantities.shapes
+    # A tree reads a slash in a name as a path, and keeps two names for its own axes.
+    named = problem.layout.shapes | problem.quantities.shapes
+    shapes = {name.replace("/", "\N{DIVISION SLASH}") + "_" * (name in coords): shape for name, shape in named.items()}
     values = with_quantities(problem, result.theta.reshape(-1, problem.size)).reshape(*shape, -1)
     statistics = dict(zip(STATISTICS, np.moveaxis(result.statistics, -1, 0), strict=True))
     statistics |= {"diverging": statistics["diverging"] > 0, "n_steps": statistics["n_steps"].astype(int)}
