@@ -16,7 +16,7 @@ from likelab.inference.solution import Cause, Solution, lengths
 from likelab.inference.solver import Summit, climb, magnitude
 from likelab.inference.sprint import sprint, suits
 from likelab.inference.whitening import diagonal_matrices, diagonals
-from likelab.models.arrays import EPS, Floats, Ints, Mask, quietly
+from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
 from likelab.models.problem import Problem
 
 # Up to this many hard searches each get every effort; more share a smaller one, so that they cannot hold up a batch.
@@ -105,7 +105,7 @@ def _at_bound(problem: Problem, summit: Summit) -> Mask:
 def _blurred(summit: Summit, share: float) -> Mask:
     """Searches where the rounding of some coordinate is more than this share of its conditional error."""
     conditional = np.abs(diagonals(summit.root))
-    return ((EPS * np.abs(summit.z) > share * conditional) & (conditional > 0)).any(axis=1)
+    return any_along((EPS * np.abs(summit.z) > share * conditional) & (conditional > 0))
 
 
 def _perfect(objective: Objective, summit: Summit) -> Mask:
@@ -222,7 +222,7 @@ class _Inquiry:
         """The searches that fit well once their spare coordinates are held. No other start would converge."""
         objective, start = self.objective.take(members), self.start[members]
         spare = diagnosis.redundancy(objective, self.summit.z[members], start).spare
-        if (hit := spare.any(axis=1)).any():
+        if (hit := any_along(spare)).any():
             reduced = climb(objective.holding(spare).take(hit), start[hit], steps=50)
             # On a plateau coordinates also seem spare, but then the fit is poor.
             good = reduced.converged & (suspicion(objective.take(hit), reduced) <= 0)
@@ -321,7 +321,7 @@ class _Inquiry:
             reached = beyond.converged & ~beyond.pinned.any(axis=1)
             reached &= ~diagnosis.doubtful(self.objective.take(members[higher]), beyond, far.highest[higher])
             self.summit.put(members[higher][reached], beyond.take(reached))
-        travelled = (np.abs(self.summit.z) > 1e6 * magnitude(self.start)).any(axis=1)[members]
+        travelled = any_along(np.abs(self.summit.z) > 1e6 * magnitude(self.start))[members]
         hit = far.level.any(axis=(1, 2)) & ~self.summit.converged[members] & ((far.gain < 0.5) | travelled)
         if not hit.any():
             return
@@ -332,11 +332,11 @@ class _Inquiry:
             direction != 0
         )
         for cause, blamed in (
-            (Cause.UNIDENTIFIED, level.any(axis=1)),
+            (Cause.UNIDENTIFIED, any_along(level)),
             (Cause.ON_BOUND, direction != 0),
             (Cause.RUNAWAY, endless),
         ):
-            some = blamed.any(axis=1)
+            some = any_along(blamed)
             self._mark(members[some], cause, blamed[some], (moved | level.any(axis=1))[some])
         self.infinite[members], self.closed[members] = direction * endless, True
         # The other errors are limits, which only a search that had all but stopped has reached.

@@ -9,7 +9,7 @@ from likelab.inference.objective import Objective
 from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit, climb, magnitude
 from likelab.inference.whitening import diagonal_matrices, diagonals
-from likelab.models.arrays import EPS, Floats, Ints, Mask, quietly
+from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
 
 # Two log-likelihoods closer than this are equal.
 FLAT = 1e-6
@@ -72,7 +72,7 @@ def doubtful(objective: Objective, summit: Summit, start: Floats) -> Mask:
 
 def entangled(summit: Summit) -> Mask:
     """Searches so ill-conditioned that a direction with no effect could have passed for a curved one."""
-    return (lengths(summit.root) > 1e3 * np.abs(diagonals(summit.root))).any(axis=1)
+    return any_along(lengths(summit.root) > 1e3 * np.abs(diagonals(summit.root)))
 
 
 class Redundancy(NamedTuple):
@@ -115,12 +115,12 @@ def redundancy(objective: Objective, z: Floats, start: Floats) -> Redundancy:
 def on_cliff(objective: Objective, z: Floats, start: Floats) -> Mask:
     """The searches that stand right beside values for which the data are impossible."""
     falls = _falls(objective, z, 1e-7 * magnitude(z, start)[:, None, :])
-    return (np.isinf(falls).any(axis=(1, 2)) & ~objective.held).any(axis=1)
+    return any_along(np.isinf(falls).any(axis=(1, 2)) & ~objective.held)
 
 
 def _has_effect(objective: Objective, z: Floats, start: Floats) -> Mask:
     """The coordinates that change the value when they alone move, by any amount."""
-    return (np.abs(_falls(objective, z, _ladder(z, start))) > 1e3 * FLAT).any(axis=(1, 2))
+    return any_along(np.abs(_falls(objective, z, _ladder(z, start))) > 1e3 * FLAT, (1, 2))
 
 
 def _ladder(z: Floats, start: Floats) -> Floats:
@@ -148,8 +148,8 @@ def null_directions(objective: Objective, z: Floats, found: Redundancy) -> Float
 
 def _score_spectrum(objective: Objective, z: Floats) -> tuple[Floats, Floats, Floats]:
     """Singular values and vectors of the rows' scores, with the units of rows and columns taken out."""
-    scores = objective.row_scores(z, diagonal_matrices(~objective.held * 1.0))
-    usable = np.isfinite(scores).all(axis=(1, 2))
+    scores = objective.row_scores(z, diagonal_matrices(np.where(objective.held, 0.0, 1.0)))
+    usable = ~any_along(~np.isfinite(scores), (1, 2))
     scores = np.where(usable[:, None, None], scores, 0.0)
     scales = np.ones(z.shape)
     for axis in (1, 2, 1):

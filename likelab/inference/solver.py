@@ -13,7 +13,7 @@ import numpy as np
 
 from likelab.inference.objective import Local, Objective
 from likelab.inference.whitening import among, diagonal_matrices, diagonals, root_of, whitener
-from likelab.models.arrays import EPS, Floats, Ints, Mask, quietly
+from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
 
 NEGLIGIBLE_GAIN = 1e-10
 IDLE_STEPS = 10
@@ -92,6 +92,11 @@ class _Frame(NamedTuple):
     """The rounding of the coordinates, in standard errors."""
 
 
+def _column_dots(left: np.ndarray, right: np.ndarray) -> Floats:
+    """The dot products of matching columns, for a batch of matrices."""
+    return np.vecdot(left.mT, right.mT)
+
+
 def magnitude(*points: Floats) -> Floats:
     """A size for each coordinate, for want of a standard error."""
     largest = np.maximum.reduce([np.abs(point) for point in np.broadcast_arrays(*points)])
@@ -160,9 +165,9 @@ def _frame(search: _Search, free: Mask) -> _Frame:
         fallback = among(np.where(whitened.definite[:, None, None], curvature, here.guide), free)
         whitened = whitener(fallback)
     inverse = np.linalg.inv(search.basis)
-    stiffness = np.abs(np.vecdot(inverse, here.guide @ inverse, axis=1))
+    stiffness = np.abs(_column_dots(inverse, here.guide @ inverse))
     basis = search.basis @ whitened.change
-    score = np.vecdot(whitened.change, (here.score * free)[:, :, None], axis=1)
+    score = _column_dots(whitened.change, (here.score * free)[:, :, None])
     stretch = np.abs(basis * (np.sqrt(stiffness) + 1e-50 / magnitude(here.z))[:, :, None]).max(axis=1)
     if stretch.max() > LONGEST:
         shrink = np.clip(LONGEST / stretch, 1e-30, 1.0)
@@ -174,7 +179,7 @@ def _frame(search: _Search, free: Mask) -> _Frame:
 def _freed(search: _Search, frame: _Frame, objective: Objective, ended: Mask) -> Mask:
     """The pinned coordinates whose gradient points inward, now that the others are at their best."""
     layout, z = objective.problem.layout, search.here.z
-    gradient = np.vecdot(np.linalg.inv(search.basis), search.here.score[:, :, None], axis=1)
+    gradient = _column_dots(np.linalg.inv(search.basis), search.here.score[:, :, None])
     inward = np.where(z - layout.low < layout.high - z, gradient, -gradient)
     unspent = (search.releases < 2)[:, None]
     return search.pinned & ended[:, None] & unspent & (inward > 1e-6 * np.sqrt(frame.stiffness) + 1e-9 / search.unit)
@@ -201,16 +206,16 @@ def _advance(search: _Search, frame: _Frame, objective: Objective, freed: Mask, 
     system += diagonal_matrices(1 + 1e-14 * diagonals(system))
     u = np.linalg.solve(system, frame.score[:, :, None])
     move = (frame.basis @ u)[:, :, 0]
-    length, slope = np.vecdot(u, u, axis=1)[:, 0], np.vecdot(u[:, :, 0], frame.score)
+    length, slope = _column_dots(u, u)[:, 0], np.vecdot(u[:, :, 0], frame.score)
     if curved and objective.problem.least_squares and objective.penalty is None:
         # Geodesic acceleration (Transtrum and Sethna 2012) follows a bent valley in steps many times longer.
         bend = objective.local(here.z, frame.basis, move).bend * ~(objective.held | search.pinned)
         turn = -np.linalg.solve(system, bend[:, :, None]) / 2
-        gentle = np.vecdot(turn, metric @ turn, axis=1) < 0.1 * np.vecdot(u, metric @ u, axis=1)
+        gentle = _column_dots(turn, metric @ turn) < 0.1 * _column_dots(u, metric @ u)
         move = move + np.where(gentle, (frame.basis @ turn)[:, :, 0], 0.0)
 
     share, blocked = _share_within_bounds(search, move, slope, objective)
-    changed = (blocked | freed).any(axis=1)
+    changed = any_along(blocked | freed)
     basis = frame.basis
     if changed.any():
         # A new set of free coordinates needs a new basis, so stay put and start from the axes.
@@ -235,7 +240,7 @@ def _advance(search: _Search, frame: _Frame, objective: Objective, freed: Mask, 
     bold = np.clip(5 * (1 - ratio), 0.1 ** np.minimum(search.streak, 6), 1 / 3)
     eased = search.damping * np.where(good, bold, np.maximum(1 / 3, 1 - (2 * ratio - 1) ** 3))
     # The damping that would have halved the refused step, so that a tiny one recovers at once.
-    halving = length / np.vecdot(u, metric @ u, axis=1)[:, 0]
+    halving = length / _column_dots(u, metric @ u)[:, 0]
     stiffened = np.fmax(search.damping, halving / 2) * 2.0**-search.streak
     search.damping = np.minimum(
         np.where(accepted, np.where(good & (frame.decrement < 0.05), 0.0, eased), stiffened), 1e60

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelab.models.arrays import Floats, Mask
+from likelab.models.arrays import Floats, Mask, any_along
 
 # The smallest eigenvalue, after scaling to a unit diagonal, that rounding leaves any meaning in.
 RESOLVABLE = 1e-13
@@ -50,6 +50,6 @@ def whitener(curvature: Floats) -> Whitener:
 
 def root_of(basis: Floats, information: Floats, free: Mask) -> Floats:
     """The root of the inverse of an information that was taken along ``basis``. NaN where it has no inverse."""
-    usable = np.isfinite(information).all(axis=(1, 2))
+    usable = ~any_along(~np.isfinite(information), (1, 2))
     change, definite = whitener(among(information, free & usable[:, None]))
     return np.where((usable & definite)[:, None, None], basis @ change * free[:, None, :], np.nan)

@@ -31,6 +31,11 @@ def float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     return in_float64
 
 
+def any_along(mask: Mask, axis: int | tuple[int, ...] = 1) -> Mask:
+    """``mask.any(axis)``, which older NumPy types as if it might be a scalar."""
+    return np.asarray(mask.any(axis=axis))
+
+
 def quietly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Let NaN and infinity pass without NumPy's warnings, where they stand for a failed member of a batch."""
     return np.errstate(all="ignore")(function)
