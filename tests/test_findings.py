@@ -92,11 +92,10 @@ def test_a_small_sample_rate_is_found_biased_and_skewed():
 
 
 def test_a_higher_maximum_elsewhere_is_found():
-    model = lk.Model(lambda x, m: dist.Cauchy(m, 0.3), {"m": -3.0})
-    fit = lk.fit(model, y=[-3.1, -3.0, -2.9, 2.8, 2.9, 3.0, 3.1, 3.2])
+    # The other cluster is higher by too little for the fit to move there by itself.
+    y = np.array([-3.1, -3.0, -2.9, 2.95, 3.0, 3.05])
+    fit = lk.fit(lk.Model(lambda x, m: dist.Cauchy(m, 0.3), {"m": -3.0}), y=y)
     report = lk.compare(fit, routes=["autodiff"])
-    assert (
-        (fit.estimate["m"] < 0)
-        == ("local maximum" in kinds(report.findings))
-        == ("higher maximum" in report.verdict[0])
-    )
+    gain = stats.cauchy.logpdf(y, np.linspace(2.9, 3.1, 2001)[:, None], 0.3).sum(axis=1).max() - fit.loglik
+    assert f"only a local maximum: the log-likelihood is higher by {gain:.3g} at m=2.99" in report.findings[0]
+    assert "higher maximum" in report.verdict[0]

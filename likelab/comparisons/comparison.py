@@ -183,7 +183,7 @@ def compare(
     >>> compare(fit).assert_passed()
     """
     wanted = list(ROUTES) if routes is None else [routes] if isinstance(routes, str) else list(routes)
-    for route in wanted or [None]:
+    for route in wanted or [""]:
         one_of("Each route", route, tuple(ROUTES))
     if priors and "posterior" not in wanted:
         raise ModelError("priors were given, but routes leaves out 'posterior', the only route that uses them.")

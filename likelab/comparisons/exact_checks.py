@@ -145,7 +145,7 @@ def autodiff(case: Case, evidence: Evidence) -> None:
     others = restart(found.objective, solver.starts(found.objective), tries=16, screened=256, steps=60)[0]
     higher = others.converged & (others.value > found.solution.loglik[0] + SAME_HEIGHT)
     if higher.any() and not problem.least_squares:
-        higher &= ~diagnosis.spikes(found.objective.take(np.zeros(len(higher), int)), others.z).any(axis=1)
+        higher &= ~diagnosis.spikes(found.objective.take(np.zeros(len(higher), int)), others).any(axis=1)
     if higher.any():
         top = int(np.argmax(np.where(higher, others.value, -np.inf)))
         place = ", ".join(f"{label}={number(v)}" for label, v in zip(problem.layout.labels, others.z[top], strict=True))

@@ -47,7 +47,7 @@ def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
         # Without derivatives to follow, each constrained fit is a long search.
         rough = 1 if case.subject.solution.ok[0] else 100
         refit, profiles = refit * rough, len(problem.names) * (2 * refit * rough + expectation)
-    methods = ("wald", "auto") if case.linear else ("wald", "profile", "auto")
+    methods: tuple[str, ...] = ("wald", "auto") if case.linear else ("wald", "profile", "auto")
     if (refit + profiles) * FEWEST > BUDGET:
         profiles, methods = 0.0, methods if case.linear else ("wald",)
     count = int(min(BUDGET / (refit + profiles), REPLICATES)) // FEWEST * FEWEST

@@ -168,10 +168,9 @@ def study(
         check_method(name)
     if OWN in (estimators or {}):
         raise ModelError(f"'{OWN}' names the model's own estimator. Give the rival another name.")
-    swept = np.ndim(n) > 0  # type: ignore[arg-type]
-    sizes = [
-        None if size is None else whole_number("n", size, 1, MOST_SIMULATED_ROWS) for size in (n if swept else [n])
-    ]  # type: ignore[union-attr]
+    swept = np.iterable(n)
+    asked: Any = n if swept else [n]
+    sizes = [None if size is None else whole_number("n", size, 1, MOST_SIMULATED_ROWS) for size in asked]
     if not sizes or len(set(sizes)) < len(sizes) or (callable(x) and n is None):
         raise DataError("n must give one size or several different ones; it is needed when x is a function of n.")
     runs = []

@@ -191,9 +191,9 @@ def _solution(problem: Problem, coefficients: Floats, weights: Floats, rss: Floa
     unit_root = np.zeros((problem.size, problem.size))
     unit_root[: factors.size, : factors.size] = factors.inverse
     if not problem.has_noise:
-        sigma = problem.fixed_noise
-        root = np.tile(sigma * unit_root, (len(rss), 1, 1))
-        return Solution.regular(coefficients, weights, constant - n * np.log(sigma) - rss / sigma**2 / 2, root, root)
+        known = problem.fixed_noise
+        root = np.tile(known * unit_root, (len(rss), 1, 1))
+        return Solution.regular(coefficients, weights, constant - n * np.log(known) - rss / known**2 / 2, root, root)
 
     baseline = np.abs(problem.baseline).max() if factors.basis.held else abs(problem.level)
     size_of_y = np.sqrt(total) + baseline * (n if yerr is None else np.sum(yerr**-2.0)) ** 0.5

@@ -70,7 +70,7 @@ class Fitted:
 
     def moves(self) -> Mask:
         """For each quantity, whether it has a slope at any of the estimates."""
-        return self._derived[1].any(axis=0).any(axis=1)
+        return np.count_nonzero(np.any(self._derived[1], axis=0), axis=1) > 0
 
     def errors(self, root: Floats | None = None) -> Floats:
         """B x K standard errors by the delta method, from ``root`` or else from the reported covariance."""

@@ -25,7 +25,7 @@ def _index(labels: tuple[str, ...]) -> pd.Index:
 
 def parameter_index(problem: Problem) -> pd.Index:
     # Building an index takes longer than a small fit does.
-    return _index(tuple(problem.layout.labels)).copy()
+    return _index(tuple(problem.layout.labels)).view()
 
 
 def status_column(codes: Ints) -> pd.Series:
