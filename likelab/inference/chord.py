@@ -50,7 +50,7 @@ def chord_summit(objective: Objective, targets: Targets, psi: Floats, start: Flo
         shared, y = (problem.likelihood, objective.penalty), objective.take(live).data
         value, gradient = _value_and_gradient(shared, z, y, work=problem.design.n)
         target, target_gradient = targets.take(live).linearised(z)
-        score, normal = (np.vecdot(basis, part[:, :, None], axis=1) for part in (gradient, target_gradient))
+        score, normal = (np.vecmat(part, basis) for part in (gradient, target_gradient))
         width = lengths(normal)
         normal /= width[:, None]
         # The step's part across the constraint is replaced by what meets the constraint.
@@ -78,12 +78,12 @@ def iterate(problem: Problem, newton: Newton, start: Floats, root: Floats) -> Su
 
 def conditional_basis(root: Floats, gradient: Floats, pivot: Ints) -> Floats:
     """A triangular basis that whitens the other coordinates, given the target, and moves the pivot on its own."""
-    normal = np.vecdot(root, gradient[:, :, None], axis=1)
+    normal = np.vecmat(gradient, root)
     normal /= lengths(normal)[:, None]
     members, factor = np.arange(len(root)), root - np.vecdot(root, normal[:, None, :])[:, :, None] * normal[:, None, :]
     factor[members, pivot] = normal * lengths(root[members, pivot])[:, None]
     # An RQ factorisation, as the QR factorisation of the rows in reverse.
-    upper = np.linalg.qr(factor[:, ::-1].mT, mode="r").mT[:, ::-1, ::-1]
+    upper = np.asarray(np.linalg.qr(factor[:, ::-1].mT, mode="r")).mT[:, ::-1, ::-1]
     alone = np.eye(root.shape[1], dtype=bool)[pivot]
     upper = np.where(alone[:, :, None] == alone[:, None, :], upper, 0.0)
     return upper * np.sign(upper.diagonal(axis1=1, axis2=2))[:, None, :]

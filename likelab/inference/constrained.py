@@ -124,7 +124,7 @@ class _Constrained(_Held):
     def tangent(self, basis: Floats, gradient: Floats) -> Floats:
         """The basis with the pivot following each other column, so that the target stays put."""
         members = np.arange(len(basis))
-        follow = -np.vecdot(basis, gradient[:, :, None], axis=1) / gradient[members, self.pivot, None]
+        follow = -np.vecmat(gradient, basis) / gradient[members, self.pivot, None]
         follow[members, self.pivot] = 0.0
         tangent = basis.copy()
         tangent[members, self.pivot] += follow

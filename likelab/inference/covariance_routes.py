@@ -41,7 +41,7 @@ def covariance_root(fitted: Fitted, method: str | None, replicates: int, seed: i
         raise ModelError("The least-squares covariance exists only for uncensored curves and built-in models.")
     if method == "bootstrap":
         z = bootstrap(fitted, replicates, seed).z
-        return np.linalg.qr((z - z.mean(axis=0)) / np.sqrt(len(z) - 1), mode="r").T[None]
+        return np.asarray(np.linalg.qr((z - z.mean(axis=0)) / np.sqrt(len(z) - 1), mode="r")).T[None]
     if method in ("fisher", "hc3"):
         rule = regularity(fitted).required(f"The {method} covariance")
         return (

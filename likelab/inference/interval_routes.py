@@ -1,5 +1,6 @@
 """Which route gives each row its interval, and that interval, or whether it would cover a given value."""
 
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -174,7 +175,7 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
             lower[row], upper[row], methods[row], settled[row] = *[fitted.values[0, row]] * 2, "exact", True
         for row in np.flatnonzero(stage & (plan.sole >= 0)):
             parameter = plan.sole[row]
-            if image := mapped_ends(fitted, row - size, parameter, lower[parameter], upper[parameter]):
+            if image := mapped_ends(fitted, int(row) - size, parameter, lower[parameter], upper[parameter]):
                 (lower[row], upper[row]), methods[row], settled[row] = image, methods[parameter], True
         for rows, targets in row_targets(fitted, np.flatnonzero(stage & ~settled)):
             landscape = landscape or next(_landscapes(fitted, method))
@@ -182,7 +183,7 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
             profiles = Profiles.of(objective.take(first), targets, peak.take(first), rule)
             ends = interval_ends(profiles, profiles.cutoffs(level), low[rows], high[rows])
             lower[rows], upper[rows] = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
-            for row, corrected in zip(rows, ends.corrected.all(axis=1), strict=True):
+            for row, corrected in zip(rows, map(all, ends.corrected), strict=True):
                 methods[row] = "rstar" if method == "rstar" or (rule is not None and corrected) else "profile"
             excess = max(excess, float(ends.excess.max()))
     return Table(lower, upper, methods, excess)
@@ -198,22 +199,19 @@ def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, met
     plan, size, count = _plan(fitted, method), fitted.problem.size, len(fitted.y)
     covered, settled = np.zeros((count, len(truth)), bool), plan.by_formula | np.isnan(truth)
     if method == "bootstrap":
-        for member in np.flatnonzero(fitted.solution.ok):
+        for replicate in np.flatnonzero(fitted.solution.ok):
             # Seeding by the data keeps each inner bootstrap independent, however the study is split up.
-            own_seed = seed + int(
-                np.bitwise_xor.reduce(
-                    fitted.y[member].view(np.uint64) * np.arange(1, fitted.y.shape[1] + 1, dtype=np.uint64)
-                )
-            )
-            lower, upper = studentised_ends(
-                fitted.take(np.array([member])), level, STUDY_BOOTSTRAP, own_seed, warn=False
-            )
-            covered[member] = (lower <= truth) & (truth <= upper)
+            own_seed = seed + zlib.crc32(fitted.y[replicate].tobytes())
+            one = fitted.take(np.array([replicate]))
+            lower, upper = studentised_ends(one, level, STUDY_BOOTSTRAP, own_seed, warn=False)
+            covered[replicate] = (lower <= truth) & (truth <= upper)
         return covered
     if plan.formula:
         lower, upper = FORMULAS[plan.formula](maximum_likelihood(fitted) if plan.formula == "exact" else fitted, level)
         covered = (lower <= truth) & (truth <= upper)
-    images = [row for row in np.flatnonzero(plan.sole >= 0) if _is_image(fitted, row - size, plan.sole[row], truth)]
+    images = [
+        row for row in np.flatnonzero(plan.sole >= 0) if _is_image(fitted, int(row) - size, plan.sole[row], truth)
+    ]
     settled[images] = settled[plan.constant] = True
     covered[:, plan.constant] = (fitted.values == truth)[:, plan.constant]
     for members, objective, peak, rule in _landscapes(fitted, method) if not settled.all() else ():

@@ -103,7 +103,7 @@ def _refitted(fitted: Fitted, rows: Ints) -> tuple[Floats, Floats]:
 
     def newton(live: Ints, z: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
         value, gradient = _first_order(problem.likelihood, z, objective.take(live).data, rows[live], work=n)
-        score = np.vecdot(basis, gradient[:, :, None], axis=1)
+        score = np.vecmat(gradient, basis)
         return value, score, score
 
     summit = Summit.empty(solution.z)
@@ -140,7 +140,7 @@ def _by_leverage(fit: Fit, leverage: Floats, errors: Floats) -> tuple[Floats, Fl
     """Leaving a row out turns its residual r into r / (1 - h), and takes r**2 / (1 - h) off the sum of squares."""
     residuals = fit.residuals / errors
     misses = np.where(leverage < 1 - 1e-12, residuals / (1 - leverage), np.inf)
-    variance = fit.problem.fixed_noise**2
+    variance: float | Floats = fit.problem.fixed_noise**2
     if fit.problem.has_noise:
         variance = np.maximum(residuals @ residuals - residuals * misses, 0) / (fit.n - 1)
     return -(misses**2 / variance + np.log(2 * np.pi * variance * errors**2)) / 2, misses * errors

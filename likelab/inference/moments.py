@@ -14,7 +14,7 @@ from likelab.inference.fitted import Fitted
 from likelab.inference.objective import Objective
 from likelab.inference.quadrature import Rule, count_window, distinct_rows, expect, rule_for
 from likelab.inference.solver import magnitude
-from likelab.inference.whitening import diagonal_matrices, whitener
+from likelab.inference.whitening import diagonal_matrices, diagonals, whitener
 from likelab.models.arrays import Array, Floats, float64, quietly
 from likelab.models.errors import ModelError
 from likelab.models.likelihood import Likelihood
@@ -98,7 +98,7 @@ def fisher_root(objective: Objective, rule: Rule, z: Floats, guess: Floats | Non
     """The root of the inverse of the expected information. NaN where it has no inverse."""
     basis = diagonal_matrices(magnitude(z))
     if guess is not None:
-        basis = np.where((np.abs(guess.diagonal(axis1=1, axis2=2)) > 0).all(axis=1)[:, None, None], guess, basis)
+        basis = np.where((np.abs(diagonals(guess)).min(axis=1) > 0)[:, None, None], guess, basis)
     for _ in range(5):
         total = moments(objective, rule, z, basis).information
         usable = np.isfinite(total).all(axis=(1, 2))

@@ -5,7 +5,7 @@ r = sign(estimate - psi) sqrt(2 (loglik(estimate) - loglik(constrained)))
 
 import dataclasses
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -98,7 +98,9 @@ class Profiles:
         )
 
     def take(self, members: Ints | Mask) -> "Profiles":
-        arrays = (part[members] for part in (self.estimate, self.gradient, self.scale, self.ridge, self.pivot))
+        arrays: list[Any] = [
+            part[members] for part in (self.estimate, self.gradient, self.scale, self.ridge, self.pivot)
+        ]
         return Profiles(
             self.objective.take(members), self.targets.take(members), self.peak.take(members), self.rule, *arrays
         )

@@ -109,7 +109,7 @@ def _held_weights(objective: Objective, fitted: Fitted, rows: Ints, psi: Floats,
     to_sheared[rows] = fitted.gradients[0, rows]
     start = z @ to_sheared.T
     start[:, rows] = psi - fitted.problem.shift[rows]
-    return climb(_Sheared(**vars(objective.holding(held)), shear=np.linalg.inv(to_sheared)), start).value
+    return climb(_Sheared(**vars(objective.holding(held)), shear=np.linalg.inv(to_sheared).astype(float)), start).value
 
 
 @quietly
