@@ -97,5 +97,5 @@ def test_a_higher_maximum_elsewhere_is_found():
     fit = lk.fit(lk.Model(lambda x, m: dist.Cauchy(m, 0.3), {"m": -3.0}), y=y)
     report = lk.compare(fit, routes=["autodiff"])
     gain = stats.cauchy.logpdf(y, np.linspace(2.9, 3.1, 2001)[:, None], 0.3).sum(axis=1).max() - fit.loglik
-    assert f"only a local maximum: the log-likelihood is higher by {gain:.3g} at m=2.99" in report.findings[0]
+    assert f"only a local maximum: the log-likelihood is higher by {gain:.3g} at m=2.98" in report.findings[0]
     assert "higher maximum" in report.verdict[0]

@@ -98,6 +98,13 @@ def test_a_model_that_needs_library_calls_is_sampled_too():
     assert [draws.mean(), draws.std()] == pytest.approx([y[1::2].mean(), 14**-0.5], abs=0.08 * 14**-0.5)
 
 
+def test_fifty_predictors_are_sampled_without_a_word_from_the_compiler(capfd):
+    rng = np.random.default_rng(0)
+    fit = lk.fit(lk.Linear(), x=rng.normal(size=(80, 50)), y=rng.normal(size=80))
+    assert_moments(lk.posterior(fit), "w50", fit.estimate["w50"], fit.stderr["w50"] * stats.t(29).std())
+    assert capfd.readouterr().err == ""
+
+
 def test_a_seed_repeats(line):
     first, again, other = (draws_of(lk.posterior(line, seed=seed), "w1") for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).all()

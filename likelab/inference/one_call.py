@@ -1,7 +1,8 @@
 """Running a loop of tiny operations as one machine-code function.
 
 XLA's CPU runtime dispatches each operation of a loop separately, which for a sampler takes ten times as long as the
-arithmetic. It can emit the whole loop as one function, but only if no operation in it calls a library.
+arithmetic. It can emit the whole loop as one function, but only if no operation in it calls a library or is
+large enough to be split among threads.
 """
 
 import re
@@ -14,6 +15,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from likelab.inference.batching import platform
 from likelab.models.arrays import Array
 
+MOST_ELEMENTS = 256
 PLAIN = re.compile(
     r"add(_any)?|sub|mul|div|rem|neg|abs|sign|min|max|clamp|floor|ceil|round|nextafter|square|r?sqrt|cbrt|(integer_)?pow"
     r"|exp(2|m1)?|log(1p|istic)?|a?(sin|cos|tan)h?|atan2|erf(c|_inv)?|lgamma|digamma|polygamma|is_finite"
@@ -29,6 +31,7 @@ def is_plain(function: Callable[..., Any], *examples: Any) -> bool:
     def plain(jaxpr: Any) -> bool:
         return all(
             PLAIN.fullmatch(equation.primitive.name)
+            and all(atom.aval.size <= MOST_ELEMENTS for atom in [*equation.invars, *equation.outvars])
             and all(plain(inner) for inner in jax.tree.leaves(equation.params) if hasattr(inner, "eqns"))
             for equation in jaxpr.eqns
         )

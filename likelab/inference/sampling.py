@@ -36,10 +36,13 @@ WARMUP = 150
 ACCEPTANCE_RATES = (0.8, 0.95, 0.99)
 
 
-def _chain(draws: int, space: Space, acceptance: Array, seed: Array, start: Array) -> tuple[Array, Array]:
+def _chain(
+    draws: int, try_one_call: bool, space: Space, acceptance: Array, seed: Array, start: Array
+) -> tuple[Array, Array]:
     """The draws as points of the space, as coordinates and as parameters; and their statistics."""
     run, arguments = functools.partial(_transitions, draws), (space, acceptance, seed, start)
-    record = in_one_call(run, *arguments) if is_plain(jax.grad(space.potential), start) else run(*arguments)
+    plain = try_one_call and is_plain(jax.grad(space.potential), start)
+    record = in_one_call(run, *arguments) if plain else run(*arguments)
     points = record[:, : start.size]
     return jnp.stack([points, *jax.vmap(space.place)(points)[:2]]), record[:, start.size :]
 
@@ -65,7 +68,7 @@ def _transitions(draws: int, space: Space, acceptance: Array, seed: Array, start
     return jax.lax.scan(advance, state, length=WARMUP + draws)[1][WARMUP:]
 
 
-_run_chain = compiled(_chain, static=(0,))
+_run_chain = compiled(_chain, static=(0, 1))
 
 
 class Health(NamedTuple):
@@ -124,7 +127,12 @@ def health_of(theta: Floats, divergences: int, has_wall: bool) -> Health:
 
 def _run_chains(draws: int, space: Space, acceptance: float, seeds: Any, starts: Floats) -> tuple[Floats, Floats]:
     def run(chain: int) -> Any:
-        return jax.tree.map(np.asarray, _run_chain(draws, space, np.float64(acceptance), seeds[chain], starts[chain]))
+        arguments = (space, np.float64(acceptance), seeds[chain], starts[chain])
+        try:
+            return jax.tree.map(np.asarray, _run_chain(draws, True, *arguments))
+        except jax.errors.JaxRuntimeError:
+            # Which loops XLA can emit as one function is not documented, and changes between releases.
+            return jax.tree.map(np.asarray, _run_chain(draws, False, *arguments))
 
     results = []
     with progress("Sampling the posterior", len(starts)) as advance:
