@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -22,7 +23,8 @@ Result = TypeVar("Result")
 WIDTHS = {"cpu": (16, 256, 2560), "accelerator": (16, 1024, 65_536)}
 BUDGETS = {"cpu": 2**19, "accelerator": 2**27}
 
-_worker = threading.local()
+_worker, _crowded = threading.local(), threading.Event()
+_jitted: list[Any] = []
 
 
 def platform() -> str:
@@ -44,10 +46,43 @@ def has_older_code_generator() -> bool:
     return bool(_compiler_options())
 
 
+def _short_of_memory_maps() -> bool:
+    """Each compiled kernel holds some, and Linux kills a process that reaches its limit, by default 65,530."""
+    try:
+        return (
+            Path("/proc/self/maps").read_bytes().count(b"\n") > int(Path("/proc/sys/vm/max_map_count").read_text()) / 2
+        )
+    except OSError:
+        return False
+
+
 def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> Callable[..., Result]:
-    """``jax.jit`` in float64. The backend is left alone until the first call."""
-    jitted = functools.cache(lambda: jax.jit(function, static_argnums=static, compiler_options=_compiler_options()))
-    return float64(functools.wraps(function)(lambda *args: jitted()(*args)))
+    """``jax.jit`` in float64. The backend is left alone until the first call.
+
+    A long-lived process that tries many models would run out of room for kernels, so the old ones are then dropped.
+    """
+
+    @functools.wraps(function)
+    def traced(*args: Any) -> Result:
+        if _short_of_memory_maps():
+            _crowded.set()
+        return function(*args)
+
+    @functools.cache
+    def jitted() -> Any:
+        _jitted.append(made := jax.jit(traced, static_argnums=static, compiler_options=_compiler_options()))
+        return made
+
+    @float64
+    @functools.wraps(function)
+    def call(*args: Any) -> Result:
+        if _crowded.is_set():
+            _crowded.clear()
+            for other in _jitted:
+                other.clear_cache()
+        return jitted()(*args)
+
+    return call
 
 
 def width_for(count: int, work: int) -> int:
