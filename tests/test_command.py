@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -16,7 +17,9 @@ from scipy import optimize, stats
 from shared_data import shared
 
 import likelab as lk
+from likelab.cli.advice import in_command_terms
 from likelab.cli.main import main
+from likelab.inference.solution import ENDINGS
 
 OLYMPICS = Path(__file__).parents[1] / "examples" / "olympics.csv"
 LINE = "olympics.csv --x year --y seconds"
@@ -213,9 +216,31 @@ def test_select_matches_statsmodels(run, decay):
 
 def test_select_marks_a_failure_and_shares_the_starts(run):
     result = run(f"select {DECAY} --curve b*x --start a=4,k=1,b=1 --fix c=1 --bounds k=0: --degrees 1,45")
-    assert result.code == 1
+    assert (result.code, run(f"select {LINE} --degrees 44,45").code) == (0, 1)
     assert "lowest aic: a*exp(-k*x) + c" in result.out
     assert "Polynomial(45) is unidentified" in result.out
+
+
+def test_a_list_of_predictors_is_split_unless_it_names_a_column(run, decay):
+    expected = sm.OLS(decay["signal"], sm.add_constant(decay[["t", "u"]])).fit().params
+    decay.assign(**{"t,err": decay["u"]}).to_csv("commas.csv", index=False)
+    for predictors, name in (("t,u", "u"), ("'1, 4'", "u"), ("t --x t,err", "t,err")):
+        found = run(f"fit commas.csv --x {predictors} --y signal --seed 3 --json").json["estimate"]
+        assert [found["t"], found[name]] == pytest.approx(list(expected[["t", "u"]]), rel=1e-9)
+
+
+def test_advice_names_options_and_not_python_calls(run):
+    x = np.linspace(0, 1, 100)
+    np.savetxt("fan.txt", np.transpose([x, (0.1 + x) * np.random.default_rng(0).normal(size=100)]))
+    result = run("compare fan.txt --x 1 --y 2 --routes hessian --json").json
+    assert "Quote `likelab fit --intervals sandwich`" in result["verdict"]["assumptions"]
+    assert "lk." not in json.dumps(result)
+    np.savetxt("flat.txt", np.ones(5))
+    assert all(
+        "give --yerr" in run(f"{command} flat.txt --json").out for command in ("fit", "compare --routes hessian")
+    )
+    for _, message in ENDINGS.values():
+        assert not re.search(r"lk\.|model\.\w|=", in_command_terms(message))
 
 
 def test_study_measures_the_known_bias(run):
@@ -260,7 +285,10 @@ REFUSALS = {
     f"fit {LINE} --start w0=1": "--start applies to --curve",
     f"fit {LINE} --fix q=1": "'q'",
     f"fit {LINE} --level 95": "0.95",
-    f"fit {LINE} --seed 1": "bootstrap",
+    f"fit {LINE} --replicates 99": "bootstrap",
+    "fit decay.csv --x t,signal --y signal": "twice",
+    "fit decay.csv --x t,v --y signal": "no column 'v'",
+    "fit decay.csv --x t --y signal,u": "Only --x",
     f"fit {LINE} --intervals none,wald": "none",
     f"fit {LINE} --intervals best": "rstar",
     f"fit {LINE} --derive h=z": "'z'",

@@ -143,7 +143,7 @@ def test_choices_and_options(read, content, wanted, options, expected):
         ("Run 12\n" + SPACED, {"wanted": ["2"]}, "Line 1.*'Run'.*--header 1"),
         ("time,450\n" + BODY, {"wanted": ["2"]}, "Line 1.*'time'.*--header 1"),
         ("x,450\n" + BODY, {}, "no column 'y'.*'x', '450'"),
-        ("x,y\n" + BODY, {"wanted": ["x,y"]}, "repeat --x"),
+        ("x,y\n" + BODY, {"wanted": ["x,y"]}, "Only --x takes several"),
         ("x,y\n1,2,5\n2,3,5\n", {}, "Line 2 has 3 cells"),
         (b"PK\x03\x04broken", {}, "workbook"),
         (BODY, {"sep": "ab"}, "--sep"),

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import likelab as lk
 from likelab.cli import values
+from likelab.cli.advice import in_command_terms
 from likelab.cli.data_options import DataOptions, Dataset, FileOptions, read_dataset
 from likelab.cli.destinations import check_folder, check_report, full_path
 from likelab.cli.model_files import faults_of, model_path
@@ -40,7 +41,7 @@ def fit(
     ] = None,
     level: Annotated[float | None, Option(metavar="P", help=f"The confidence level.  [default: {LEVEL}]")] = None,
     replicates: Annotated[str | None, Option(metavar="N", help="How many refits a bootstrap makes.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", min=0, max=MAX_SEED, help="The bootstrap's seed.")] = None,
+    seed: Seed = 0,
     json: Json = False,
 ) -> Outcome:
     """Fit a model, and print its estimates, errors and intervals.
@@ -51,11 +52,9 @@ def fit(
     methods = list(dict.fromkeys(values.items(intervals)))
     if "none" in methods and (len(methods) > 1 or level is not None or model.derive):
         raise ModelError("--intervals none goes with no other method, no --level and no --derive.")
-    if "bootstrap" not in methods and (replicates is not None or seed is not None):
-        raise ModelError(
-            "--replicates and --seed apply only to --intervals bootstrap. Nothing else in a fit is random."
-        )
-    settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed or 0}
+    if "bootstrap" not in methods and replicates is not None:
+        raise ModelError("--replicates applies only to --intervals bootstrap.")
+    settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed}
     if replicates is not None:
         settings["replicates"] = values.count("--replicates", replicates, 2, MAX_DRAWS)
 
@@ -118,6 +117,7 @@ def compare(
         priors = values.by_name("--prior", prior, values.distribution) or None
         report = lk.compare(_fitted(model, dataset, method, json), routes=chosen, priors=priors, level=level, seed=seed)
         report.notes.extend(note for note in dataset.notes if note not in report.notes)
+        report.reword(in_command_terms)
         if out is not None:
             report.save(full_path(out))
             say(f"Saved the report as {out}.")
@@ -134,6 +134,7 @@ def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, j
         dataset = read_dataset(data, form)
         models = candidates.build(dataset.predictors)
         table = lk.select(models, **dataset.arguments)
+    table["message"] = table["message"].map(in_command_terms)
 
     from likelab.cli import printing
 
@@ -142,7 +143,8 @@ def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, j
         text = printing.selection_json(table, candidates.degree_list(), rows, dataset.notes)
     else:
         text = printing.selection_text(table, rows)
-    return Outcome(text, bool((table["status"] == "ok").all()))
+    # A sweep often runs past what the data can bear, and the ranking of the other models stands.
+    return Outcome(text, bool((table["status"] == "ok").any()))
 
 
 def study(

@@ -24,7 +24,7 @@ def _column(help_text: str) -> Any:
 class DataOptions:
     file: Annotated[str, Argument(metavar="FILE", help="CSV, TSV, aligned text or xlsx; - for standard input.")]
     y: Annotated[str | None, _column("The response, by name or by number from 1.")] = None
-    x: Annotated[list[str] | None, _column("A predictor. Repeat it for several.")] = None
+    x: Annotated[list[str] | None, _column("A predictor, or several as a,b.")] = None
     yerr: Annotated[str | None, _column("Known standard deviations of y.")] = None
     rescale: Annotated[bool, Option("--rescale", help="Take --yerr as relative, with sigma the factor.")] = False
     censored: Annotated[str | None, _column("1 where the truth is above y, -1 below, 0 observed.")] = None
@@ -54,10 +54,15 @@ def read_dataset(data: DataOptions, form: FileOptions) -> Dataset:
 
     roles = [("y", data.y), *(("x", name) for name in data.x or ()), ("yerr", data.yerr), ("censored", data.censored)]
     given = [(role, spelling) for role, spelling in roles if spelling is not None]
-    table = read_columns(data.file, [spelling for _, spelling in given], **vars(form))
+    lists = set(data.x or ()) - {data.y, data.yerr, data.censored}
+    table = read_columns(data.file, [spelling for _, spelling in given], lists=lists, **vars(form))
     say(*table.notes)
 
-    chosen = [(role, table.names[spelling]) for role, spelling in given] or [("y", table.frame.columns[0])]
+    chosen = [
+        (role, table.names[part])
+        for role, spelling in given
+        for part in ([spelling] if spelling in table.names else spelling.split(","))
+    ] or [("y", table.frame.columns[0])]
     predictors = [name for role, name in chosen if role == "x"]
     for name in predictors:
         if name == chosen[0][1] or predictors.count(name) > 1:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from likelab.cli.advice import in_command_terms
 from likelab.comparisons.outputs import strict_json
-from likelab.inference.display import Summary, number
+from likelab.inference.display import Summary, fit_summary, number
 
 if TYPE_CHECKING:
     from likelab.comparisons.studies import Study
@@ -17,7 +18,9 @@ CRITERIA = ("aic", "aicc", "bic", "loo")
 
 
 def fit_text(fit: "Fit", intervals: Mapping[str, pd.DataFrame], level: float, *, hint: bool) -> str:
-    parts = [str(fit)]
+    summary = fit_summary(fit)
+    lines = [in_command_terms(part) if isinstance(part, str) else part for part in summary.parts]
+    parts = [Summary(summary.title, lines).text()]
     for table in intervals.values():
         # Each number gets the digits that its interval's width calls for.
         reach = (table["upper"] - table["lower"]) / 4
@@ -30,11 +33,11 @@ def fit_text(fit: "Fit", intervals: Mapping[str, pd.DataFrame], level: float, *,
 
 def fit_json(fit: "Fit", intervals: Mapping[str, pd.DataFrame], level: float, notes: Sequence[str]) -> str:
     record = {"model": repr(fit.model), "estimate": fit.estimate.to_dict(), "stderr": fit.stderr.to_dict()}
-    scalars = ("stderr_method", "n", "status", "message", "method", "loglik", "aic", "bic", "dof", "residual_sd")
+    scalars = ("stderr_method", "n", "status", "method", "loglik", "aic", "bic", "dof", "residual_sd")
     return strict_json(
         record
         | {name: getattr(fit, name) for name in (*scalars, "chi2", "pvalue")}
-        | {"cov": fit.cov.to_dict("index"), "level": level}
+        | {"message": in_command_terms(fit.message), "cov": fit.cov.to_dict("index"), "level": level}
         | {"intervals": {method: table.to_dict("index") for method, table in intervals.items()}, "notes": notes}
     )
 

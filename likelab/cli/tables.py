@@ -1,6 +1,6 @@
 """Read the wanted columns of a data file, as laboratories save them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +23,7 @@ class Table:
     frame
         One float64 or datetime64 column for each distinct column wanted, indexed by the file's line numbers.
     names
-        The frame's name for each wanted spelling.
+        The frame's name for each wanted spelling, or for each of its parts if it was a list.
     notes
         Sentences that tell the user what was skipped, dropped or assumed.
     """
@@ -37,6 +37,7 @@ def read_columns(
     source: str,
     wanted: Sequence[str],
     *,
+    lists: Collection[str] = (),
     sep: str | None = None,
     decimal: str | None = None,
     header: int | None = None,
@@ -47,9 +48,10 @@ def read_columns(
 ) -> Table:
     """Read columns from a text file, a workbook, or standard input if `source` is "-".
 
-    `wanted` holds names or numbers counted from 1; empty, it asks for the file's only column. `header` is the line
-    of the names, or 0 for none. Options left at None are worked out from the file, and where the file is ambiguous
-    a `DataError` names the option that settles it.
+    `wanted` holds names or numbers counted from 1; empty, it asks for the file's only column. Those of them that
+    are in `lists` are split at commas, unless a column has that very name. `header` is the line of the names, or 0
+    for none. Options left at None are worked out from the file, and where the file is ambiguous a `DataError` names
+    the option that settles it.
     """
     if decimal not in (None, ".", ","):
         raise DataError(f"--decimal takes '.' or ',', not {decimal!r}.")
@@ -60,10 +62,18 @@ def read_columns(
     if grid.undecodable:
         remarks = [f"Some bytes are not {encoding} text and are read as \ufffd. If they matter, try --encoding cp1252."]
     try:
-        table = _read_table(grid, wanted, decimal, header, date_order, drop_missing)
+        table = _read_table(grid, _split_lists(grid, wanted, lists, header), decimal, header, date_order, drop_missing)
     except DataError as error:
         raise DataError(" ".join([str(error), *remarks])) from None
     return replace(table, notes=(*remarks, *table.notes))
+
+
+def _split_lists(grid: Grid, wanted: Sequence[str], lists: Collection[str], header: int | None) -> Sequence[str]:
+    if not any("," in spelling for spelling in lists):
+        return wanted
+    names = set(map(fold, find_layout(grid, wanted, header).names))
+    split = {spelling: spelling.split(",") for spelling in lists if fold(spelling) not in names}
+    return [part for spelling in wanted for part in split.get(spelling, [spelling])]
 
 
 def _read_table(
@@ -110,7 +120,7 @@ def _find_column(spelling: str, names: list[str]) -> int:
     found = found or [position for position in range(len(names)) if str(position + 1) == spelling]
     if not found:
         is_list = all(fold(part) in map(fold, names) for part in spelling.split(","))
-        advice = "For several predictors, repeat --x." if is_list else "If they are misread, set --sep or --header."
+        advice = "Only --x takes several." if is_list else "If they are misread, set --sep or --header."
         raise DataError(f"There is no column {spelling!r}. {_list_columns(names)} {advice}")
     if len(found) > 1:
         numbers = " and ".join(str(position + 1) for position in found)

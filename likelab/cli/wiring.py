@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import typer
 from typer.core import TyperCommand
 
+from likelab.cli.advice import in_command_terms
 from likelab.models.errors import DataError, FitWarning, ModelError
 
 NOT_OK, BAD_INPUT = 1, 2
@@ -80,7 +81,7 @@ def _print_result(text: str) -> None:
 def _plain_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("default", FitWarning)
-        warnings.showwarning = lambda message, *place, **more: say(f"Warning: {message}")
+        warnings.showwarning = lambda message, *place, **more: say(in_command_terms(f"Warning: {message}"))
         yield
 
 
@@ -98,5 +99,5 @@ def _plain_errors() -> Iterator[None]:
         message = "There is not enough memory. Use fewer rows, parameters or replicates."
     else:
         return
-    say(f"Error: {message}")
+    say(in_command_terms(f"Error: {message}"))
     raise typer.Exit(BAD_INPUT)

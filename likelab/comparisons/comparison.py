@@ -1,7 +1,7 @@
 """``compare``: every route to one fit's estimates and errors, side by side, with a verdict."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,17 @@ class Comparison:
         self.findings: list[Finding] = list(
             dict.fromkeys([*urgent, *self.doubts, *differences(case, evidence), *evidence.findings])
         )
+        self.verdict = self._numerics_line(), self._assumptions_line()
+        """Two lines: do the numerics agree, and do the assumptions hold."""
+        self.message = case.fit.message
+
+    def reword(self, wording: Callable[[str], str]) -> None:
+        """Pass every sentence through ``wording``, for a front end that has its own names for the calls advised."""
+        self.verdict, self.message = (wording(self.verdict[0]), wording(self.verdict[1])), wording(self.message)
+        self.doubts = [Finding(wording(doubt), doubt.kind) for doubt in self.doubts]
+        self.findings = [Finding(wording(finding), finding.kind) for finding in self.findings]
+        self.skipped = {route: wording(reason) for route, reason in self.skipped.items()}
+        self._evidence.checks = [check._replace(detail=wording(check.detail)) for check in self._evidence.checks]
 
     @property
     def checks(self) -> pd.DataFrame:
@@ -111,11 +122,6 @@ class Comparison:
             return best
         lower, upper = self._evidence.intervals["sandwich"]
         return best.assign(lower=lower, upper=upper, method="sandwich")
-
-    @property
-    def verdict(self) -> tuple[str, str]:
-        """Two lines: do the numerics agree, and do the assumptions hold."""
-        return self._numerics_line(), self._assumptions_line()
 
     def _numerics_line(self) -> str:
         checks = self._evidence.checks

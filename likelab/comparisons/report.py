@@ -114,7 +114,7 @@ def record(comparison: "Comparison") -> dict[str, Any]:
         "model": repr(fit.model),
         "n": fit.n,
         "status": fit.status,
-        "message": fit.message,
+        "message": comparison.message,
         "passed": comparison.passed,
         "verdict": dict(zip(("numerics", "assumptions"), comparison.verdict, strict=True)),
         "level": comparison.level,
