@@ -85,12 +85,17 @@ def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> C
     return call
 
 
+def widest(work: int) -> int:
+    """The most members that one call can afford, when each touches ``work`` elements."""
+    return 1 << max(BUDGETS[platform()] // work, 1).bit_length() - 1
+
+
 def width_for(count: int, work: int) -> int:
     """How many of ``count`` members go into one call, when each touches ``work`` elements."""
     if count == 1:
         return 1
     smallest, *larger = WIDTHS[platform()]
-    affordable = 1 << max(BUDGETS[platform()] // work, 1).bit_length() - 1
+    affordable = widest(work)
     return min(max([smallest, *(width for width in larger if width // 2 < count and width <= affordable)]), affordable)
 
 
@@ -104,8 +109,9 @@ def in_chunks(function: Callable[..., Any], shared: Any, members: Any, width: in
         end = begin + width
         rows = slice(begin, end) if end <= count else np.minimum(np.arange(begin, end), count - 1)
         chunk = jax.tree.map(lambda leaf, rows=rows: leaf[rows], members)
-        results.append(jax.tree.map(np.asarray, function(shared, chunk)))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+        results.append(function(shared, chunk))
+    # Calls return before they finish, so the device works on one chunk while the host sends the next.
+    return jax.tree.map(lambda *parts: np.concatenate(list(map(np.asarray, parts)))[:count], *results)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

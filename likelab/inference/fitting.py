@@ -75,7 +75,7 @@ def fit_problem(problem: Problem, y: Floats, method: str) -> Fit:
     route = route_for(problem, method)
     check_support(problem, y[None])
     fitted = Fitted(problem, y[None], estimate(problem, y[None], route), route)
-    if fitted.solution.cause[0] == Cause.NOT_FINITE:
+    if int(fitted.solution.cause[0]) == Cause.NOT_FINITE:
         _explain_start(fitted.objective)
     return Fit(fitted)
 
@@ -111,7 +111,7 @@ def fit_many(
     design, responses = read_data(y, x, data, yerr, rescale, censored, many=True)
     problem = Problem.bind(model, design, level_of(responses))
     route = route_for(problem, method)
-    size = task_size(problem, route)
+    size = task_size(problem, route, len(responses))
 
     def fit_block(begin: int) -> tuple[np.ndarray, ...]:
         block = responses[begin : begin + size]

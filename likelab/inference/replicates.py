@@ -24,7 +24,7 @@ from likelab.models.problem import Problem
 # Each run of this many replicates has its own random stream, so results do not depend on how work is shared out.
 STREAM = 512
 # The values of y in one task, and the most data sets in it. A small task of closed forms would be all overhead.
-TASK = {"cpu": (2**19, 2560), "accelerator": (2**26, 262_144), "closed form": (2**21, 20_480)}
+TASK = {"cpu": (2**19, 10_240), "accelerator": (2**26, 262_144), "closed form": (2**21, 20_480)}
 
 
 @kernel
@@ -52,10 +52,11 @@ def generator(seed: int, stream: int = 0) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64([whole_number("seed", seed, 0, 2**128), stream]))
 
 
-def task_size(problem: Problem, route: str) -> int:
+def task_size(problem: Problem, route: str, count: int) -> int:
+    """How many of ``count`` data sets go into one task: enough to hide its overhead, if that leaves tasks to share."""
     n, closed = problem.design.n, route == "analytic" and problem.basis
     values, most = TASK["closed form" if closed else platform()]
-    most = min(most, 4 * values // problem.size**2)
+    most = min(most, 4 * values // problem.size**2, max(count // 8 // (most // 4), 1) * (most // 4))
     stream = _stream_length(n)
     return max(min(values // n, most) // stream, 1) * stream
 
@@ -119,7 +120,7 @@ def refits(
     most: int | None = None,
 ) -> Iterator[Any]:
     """Yield ``analyse`` of each batch of refitted replicates, in order. ``most`` caps a batch, where it can."""
-    size, stream = task_size(source.problem, route), _stream_length(source.problem.design.n)
+    size, stream = task_size(source.problem, route, count), _stream_length(source.problem.design.n)
     size = size if most is None else min(size, -(-most // stream) * stream)
     spans = [(begin, min(begin + size, count)) for begin in range(0, count, size)]
     job = functools.partial(_task, source, route, analyse)

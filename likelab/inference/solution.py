@@ -144,7 +144,7 @@ class Solution:
     def spread(self, gradient: Floats, root: Floats | None = None) -> Floats:
         """``gradient @ root``, B x K x P, for K functions of the coordinates. NaN for those that have no error."""
         factor = gradient @ (self.error_root if root is None else root)
-        if not self.ok.all():
+        if self.cause.any():
             drift, size = np.abs(gradient @ self.loose), np.abs(gradient) @ np.abs(self.loose)
             factor[(drift > 1e-6 * size).any(axis=-1)] = np.nan
         return factor
@@ -153,6 +153,8 @@ class Solution:
 @quietly
 def lengths(vectors: Floats) -> Floats:
     """The length along the last axis, also where the squares would overflow or vanish."""
+    if 0 < vectors.size <= 64:
+        return np.hypot.reduce(vectors, axis=-1, initial=0.0)
     length = np.sqrt(np.einsum("...k,...k->...", vectors, vectors))
     extreme = (length < 1e-140) | (length > 1e140)
     if extreme.any():

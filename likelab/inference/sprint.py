@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likelab.inference.batching import compiled, has_older_code_generator, in_chunks, platform, width_for
+from likelab.inference.batching import compiled, has_older_code_generator, in_chunks, platform, widest
 from likelab.inference.objective import Objective
 from likelab.inference.solver import Summit, magnitude
 from likelab.models.arrays import EPS, Array, Floats, quietly
@@ -25,7 +25,7 @@ from likelab.models.tracing import dependencies
 FEWEST_MEMBERS = 200
 MOST_COORDINATES = 8
 MOST_STEPS = 40
-CHUNK = {"cpu": 256, "accelerator": 65_536}
+CHUNK = {"cpu": 512, "accelerator": 65_536}
 TOLERANCE = 1e-7
 # A pivot this far below its diagonal has lost too many digits in raw coordinates.
 SMALLEST_PIVOT = 1e-6
@@ -214,7 +214,7 @@ def sprint(objective: Objective, start: Floats) -> Summit:
         np.zeros(count, int),
         np.zeros(count, bool),
     )
-    width = 1 if count == 1 else width_for(CHUNK[platform()], objective.work)
+    width = 1 if count == 1 else min(CHUNK[platform()], widest(objective.work))
     summit, members, unit = Summit.empty(start), np.arange(count), magnitude(z)
     while len(members):
         # The slowest of each chunk are stopped and regrouped, so that they do not hold up the rest.
