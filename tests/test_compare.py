@@ -28,6 +28,10 @@ def exponential(**derivation):
     return lk.Model(lambda x, rate: dist.Exponential(rate), {"rate": 1.0}, bounds={"rate": (0, None)}, **derivation)
 
 
+def pareto(x, low):
+    return dist.Pareto(low, 3.0)
+
+
 def failed(report):
     assert not report.passed
     return set(report.checks.index[~report.checks["passed"]])
@@ -101,6 +105,20 @@ def test_a_derivation_is_checked_where_there_are_no_standard_errors(centre, righ
     with pytest.warns(lk.FitWarning):
         fit = lk.fit(model, y=WAITS[:27])
     assert lk.compare(fit, routes=["analytic", "autodiff"]).passed is right
+
+
+@pytest.mark.filterwarnings("ignore:The fit is")
+@pytest.mark.parametrize(("factor", "right"), [(1, True), (1 + 2e-16, True), (1.001, False), (0.999, False)])
+def test_a_derived_threshold_passes_though_rounding_puts_it_outside_the_support(factor, right):
+    model = lk.Model(pareto, {"low": 0.5}, closed_form=lambda x, y: {"low": factor * y.min()})
+    assert lk.compare(lk.fit(model, y=[2.3, 2.9, 4.1]), routes="analytic").passed is right
+
+
+def test_rounding_in_a_near_perfect_fit_is_no_higher_maximum():
+    x = np.linspace(0, 1.15, 24)
+    model = lk.Curve(lambda x, a, k: a * jnp.exp(-k * x), {"a": 1.0, "k": 2.0})
+    report = lk.compare(lk.fit(model, x=x, y=np.round(1.5576 * np.exp(-5 * x), 14)), routes=["autodiff", "profile"])
+    assert report.passed and "higher maximum" not in report.verdict[0]
 
 
 @pytest.mark.parametrize(

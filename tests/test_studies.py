@@ -179,3 +179,23 @@ def test_dask_gives_the_local_results_when_a_worker_dies(tmp_path):
         remote = decay_study(executor=Saboteur(client.get_executor()))
     assert (tmp_path / "died").exists()
     assert remote.estimates.equals(local_decay_study().estimates) and remote.summary.equals(local_decay_study().summary)
+
+
+@pytest.mark.parametrize("x", [None, np.ones])
+def test_generate_learns_the_size_of_a_sweep_in_a_model_with_no_x(x):
+    result = lk.study(
+        lk.Gaussian(),
+        truth={"mu": 1},
+        x=x,
+        n=[4, 25],
+        generate=lambda rng, x: rng.exponential(size=len(x)),
+        replicates=500,
+    )
+    mean = result.summary.xs("mu", level=1)
+    assert (np.abs(mean["sd"] - [1 / 2, 1 / 5]) < 4 * mean["sd_mcse"]).all()
+
+
+@pytest.mark.parametrize("bad", [{"generate": 3}, {"estimators": [np.mean]}, {"estimators": {"mean": 1}}])
+def test_what_should_be_a_function_is_named(bad):
+    with pytest.raises(lk.ModelError, match=next(iter(bad))):
+        lk.study(lk.Gaussian(), truth={"mu": 0, "sigma": 1}, n=5, **bad)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from likelab.comparisons import assumptions, exact_checks, posterior_checks, report, simulation_checks
+from likelab.comparisons.arguments import listed
 from likelab.comparisons.differences import differences
 from likelab.comparisons.evidence import Case, Evidence, Finding, Unavailable
 from likelab.comparisons.outputs import strict_json, write_whole
@@ -188,7 +189,7 @@ def compare(
     --------
     >>> compare(fit).assert_passed()
     """
-    wanted = list(ROUTES) if routes is None else [routes] if isinstance(routes, str) else list(routes)
+    wanted = list(ROUTES) if routes is None else listed(routes)
     for route in wanted or [""]:
         one_of("Each route", route, tuple(ROUTES))
     if priors and "posterior" not in wanted:

@@ -117,6 +117,11 @@ class Case:
         stiffness = lengths(np.linalg.inv(root[np.ix_(free, free)]).T)
         return float(EPS * np.abs(solution.z[0, free]) @ stiffness)
 
+    @property
+    def slack(self) -> float:
+        """What each exact check adds to its tolerance, so that rounding alone cannot fail it."""
+        return 30 * self.rounding
+
     def require_maximum(self) -> None:
         if self.subject.solution.cause[0] not in MAXIMA:
             raise Unavailable(f"the fit is {Fit(self.subject).status}")

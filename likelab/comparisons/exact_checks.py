@@ -37,7 +37,7 @@ def maximum(case: Case, evidence: Evidence) -> None:
         score = fitted.objective.holding(held).local(fitted.solution.z, fitted.solution.root).score
         gap = float(lengths(score)[0])
         detail = f"the maximum lies {gap:.3g} standard errors from the estimate"
-        evidence.checks.append(Check("zero score at the estimate", gap, SAME_ESTIMATE + 30 * case.rounding, detail))
+        evidence.checks.append(Check("zero score at the estimate", gap, SAME_ESTIMATE + case.slack, detail))
 
 
 def _status_check(case: Case) -> Check:
@@ -70,16 +70,14 @@ def _built_in_closed_form(case: Case, evidence: Evidence) -> None:
     root = closed.solution.root[0]
     gap = worst(np.linalg.solve(root, case.optimised.solution.z[0] - closed.solution.z[0]))[1]
     detail = f"the estimates differ by {gap:.3g} standard errors"
-    evidence.checks.append(Check("closed form = optimiser", gap, SAME_ESTIMATE + 30 * case.rounding, detail))
+    evidence.checks.append(Check("closed form = optimiser", gap, SAME_ESTIMATE + case.slack, detail))
     evidence.checks.append(_loglik_in_users_units(closed))
     if case.subject.route != "firth":
         evidence.stderrs["least-squares"] = closed.errors()[0]
         relative = np.linalg.solve(root, case.hessian_root[0])
         gap = worst(relative @ relative.T - np.eye(problem.size))[1]
         detail = f"the covariances differ by {gap:.3g} of a variance"
-        evidence.checks.append(
-            Check("analytic = hessian covariance", gap, SAME_COVARIANCE + 30 * case.rounding, detail)
-        )
+        evidence.checks.append(Check("analytic = hessian covariance", gap, SAME_COVARIANCE + case.slack, detail))
 
 
 def _loglik_in_users_units(closed: Fitted) -> Check:
@@ -107,7 +105,7 @@ def _derived_estimates(case: Case, evidence: Evidence) -> None:
     measurable = (errors[given] > 0).all()
     gaps = (derived - optimised) / (errors if measurable else np.maximum(np.abs(derived), np.abs(optimised)) + 1e-300)
     place, gap = worst(gaps[given])
-    tolerance = SAME_AS_DERIVED + 30 * case.rounding
+    tolerance = SAME_AS_DERIVED + case.slack
     named = [k for k in given if not abs(gaps[k]) <= tolerance] or [given[place]]
     detail = "; ".join(
         f"'{problem.layout.labels[k]}' is {derived[k]:.9g} by the closed form and {optimised[k]:.9g} by the optimiser: "
@@ -116,8 +114,10 @@ def _derived_estimates(case: Case, evidence: Evidence) -> None:
     )
     if not measurable:
         # With no standard errors the maximum may not be a single point, as for a median, so its height decides.
-        point = np.where(np.isnan(derived), found.solution.z, derived)
-        gap = abs(float(found.solution.loglik[0] - found.objective.holding(~np.isnan(derived)).value(point)[0]))
+        point = np.where(np.isnan(derived), optimised, derived)
+        # A threshold such as min(y) is on the very edge of the support, where rounding decides if it is possible.
+        point += np.clip(optimised - point, -8 * EPS * np.abs(point), 8 * EPS * np.abs(point))
+        gap = abs(float(found.solution.loglik[0] - found.objective.holding(~np.isnan(derived)).value(point[None])[0]))
         detail += f"; the log-likelihoods differ by {gap:.3g}"
     evidence.checks.append(Check("closed form = optimiser", gap, tolerance, detail))
 
@@ -134,7 +134,7 @@ def _derived_covariance(case: Case, evidence: Evidence) -> None:
     entry = f"the variance of '{labels[i]}'" if i == j else f"the covariance of '{labels[i]}' and '{labels[j]}'"
     detail = f"{entry} is {derived[i, j]:.9g} by closed_form_cov and {hessian[i, j]:.9g} by the Hessian"
     detail += f": a ratio of {derived[i, j] / hessian[i, j]:.6g}" if i == j else ""
-    evidence.checks.append(Check("analytic = hessian covariance", gap, SAME_AS_DERIVED + 30 * case.rounding, detail))
+    evidence.checks.append(Check("analytic = hessian covariance", gap, SAME_AS_DERIVED + case.slack, detail))
 
 
 def autodiff(case: Case, evidence: Evidence) -> None:
@@ -143,7 +143,7 @@ def autodiff(case: Case, evidence: Evidence) -> None:
     if problem.basis or not found.solution.ok[0] or found.objective.work * problem.size > MOST_SEARCH_WORK:
         return
     others = restart(found.objective, solver.starts(found.objective), tries=16, screened=256, steps=60)[0]
-    higher = others.converged & (others.value > found.solution.loglik[0] + SAME_HEIGHT)
+    higher = others.converged & (others.value > found.solution.loglik[0] + SAME_HEIGHT + case.slack)
     if higher.any() and not problem.least_squares:
         higher &= ~diagnosis.spikes(found.objective.take(np.zeros(len(higher), int)), others).any(axis=1)
     if higher.any():
@@ -188,7 +188,7 @@ def numerical(case: Case, evidence: Evidence) -> None:
     root = root_of(differences.basis[None], differences.information[None], free[None])
     evidence.stderrs["numerical"] = fitted.errors(root)[0]
     local = objective.holding(np.ones_like(objective.held)).local(solution.z, differences.basis[None])
-    tolerance = max(SAME_DIFFERENCES, 10 * differences.error) + 30 * case.rounding
+    tolerance = max(SAME_DIFFERENCES, 10 * differences.error) + case.slack
     labels = np.array(case.problem.layout.labels)[free]
     place, gap = worst((local.score[0] - differences.score)[free])
     detail = f"the scores differ by {gap:.3g} of their spread, most along '{labels[place]}'"
@@ -222,7 +222,7 @@ def profile(case: Case, evidence: Evidence) -> None:
         evidence.checks.append(_profile_of_weights(case, found.lower, found.upper))
     elif solution.cause[0] in MAXIMA:
         detail = f"a profile rises {found.excess:.3g} above the fit's log-likelihood"
-        evidence.checks.append(Check("profiles stay below the maximum", found.excess, SAME_HEIGHT, detail))
+        evidence.checks.append(Check("profiles stay below the maximum", found.excess, SAME_HEIGHT + case.slack, detail))
 
 
 def _profile_of_weights(case: Case, lower: Floats, upper: Floats) -> Check:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelab.comparisons.arguments import listed
 from likelab.inference.fitting import fit_problem, level_of
 from likelab.inference.leave_one_out import loo
 from likelab.inference.progress import progress
@@ -41,23 +42,21 @@ def select(
     --------
     >>> select([Polynomial(degree) for degree in range(1, 9)], x=x, y=y)
     """
-    if isinstance(models, Model) or not (listed := list(models.values() if isinstance(models, Mapping) else models)):
+    candidates = listed(models.values() if isinstance(models, Mapping) else models)
+    if isinstance(models, Model) or not candidates:
         raise ModelError("select takes a list of models, such as [lk.Polynomial(1), lk.Polynomial(2)].")
     design, response = read_data(y, x, data, yerr, rescale, censored)
     rows: list[dict[str, Any]] = []
-    with progress("Fitting each model", len(listed)) as advance:
-        for model in listed:
+    with progress("Fitting each model", len(candidates)) as advance:
+        for model in candidates:
             own = design if getattr(model, "takes_x", True) else dataclasses.replace(design, x=None)
             problem = Problem.bind(model, own, level_of(response))
             rows.append({"parameters": problem.size} | _scores(problem, response))
             advance(1)
-    names = pd.Series(list(models) if isinstance(models, Mapping) else list(map(repr, listed)))
+    names = pd.Series(list(models) if isinstance(models, Mapping) else list(map(repr, candidates)))
     repeat = names.groupby(names).cumcount()
-    table = pd.DataFrame(
-        rows,
-        pd.Index(names.where(repeat == 0, names.astype(str) + " #" + (repeat + 1).astype(str)), name="model"),
-        COLUMNS,
-    )
+    distinct = names.where(repeat == 0, names.astype(str) + " #" + (repeat + 1).astype(str))
+    table = pd.DataFrame(rows, pd.Index(distinct, name="model"), COLUMNS)
     odds = np.exp((table["aicc"].min() - table["aicc"]) / 2)
     return table.assign(weight=odds / odds.sum())
 

@@ -1,13 +1,14 @@
 """Simulation studies: draw many data sets, fit each, and measure bias, spread and coverage."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from likelab.comparisons.arguments import listed
 from likelab.comparisons.tally import Analysis, Batch, Tally
 from likelab.inference.display import Summary, counted
 from likelab.inference.estimation import route_for
@@ -35,6 +36,26 @@ class Run:
     n: int
     tally: Tally
     kept: Batch
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """A tidy frame for each estimator. A rival has no rows for a name that it never estimates."""
+        kept, (rows, count) = self.kept, self.kept.estimates.shape
+        keys = {
+            "replicate": np.tile(np.arange(count), rows),
+            "name": np.repeat(self.tally.names, count),
+            "truth": np.repeat(self.tally.analysis.truth, count),
+        }
+
+        def frame(estimator: str, values: Floats, **more: Any) -> pd.DataFrame:
+            return pd.DataFrame({"n": self.n, "estimator": estimator, **keys, "estimate": values.ravel(), **more})
+
+        details = {"stderr": kept.stderrs} | {f"covered_{method}": hits for method, hits in kept.covered.items()}
+        columns = {name: values.ravel() for name, values in details.items() if kept.stderrs.size}
+        yield frame(OWN, kept.estimates, status=np.tile(status_column(kept.status), rows), **columns)
+        for rival, values in kept.rivals.items():
+            given = np.isfinite(values)
+            status = np.where(given.ravel(), "ok", "not-converged")
+            yield frame(rival, values, status=status)[np.repeat(given.any(axis=1), count)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,29 +99,7 @@ class Study:
 
     def to_frame(self) -> pd.DataFrame:
         """A tidy frame: a row for each size, estimator, replicate and name, with its estimate and what covered."""
-        frames = []
-        for run in self.runs:
-            kept, (rows, count) = run.kept, run.kept.estimates.shape
-            own = {"status": np.tile(status_column(kept.status), rows)}
-            if kept.stderrs.size:
-                own |= {"stderr": kept.stderrs.ravel()} | {
-                    f"covered_{m}": hit.ravel() for m, hit in kept.covered.items()
-                }
-            for estimator, values in ({OWN: kept.estimates} | kept.rivals).items():
-                frame = pd.DataFrame(
-                    {"n": run.n, "estimator": estimator, "replicate": np.tile(np.arange(count), rows)}
-                    | {"name": np.repeat(run.tally.names, count), "truth": np.repeat(run.tally.analysis.truth, count)}
-                    | {"estimate": values.ravel()}
-                    | (
-                        own
-                        if values is kept.estimates
-                        else {"status": np.where(np.isfinite(values.ravel()), "ok", "not-converged")}
-                    )
-                )
-                frames.append(
-                    frame if values is kept.estimates else frame[np.repeat(np.isfinite(values).any(axis=1), count)]
-                )
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat([frame for run in self.runs for frame in run.frames()], ignore_index=True)
 
     def _shown(self) -> Summary:
         table, replicates = self.summary, self.runs[0].tally.count
@@ -152,7 +151,8 @@ def study(
     method
         How each replicate is fitted, as in ``lk.fit``.
     generate
-        ``generate(rng, x)`` draws one y from another law. ``truth`` may then name only some parameters.
+        ``generate(rng, x)`` draws one y from another law. ``truth`` may then name only some parameters. With no ``x``,
+        it gets the row numbers, so that ``len(x)`` is always the size.
     estimators
         Rivals, by name: each ``estimator(x, y)`` returns estimates by name, from the same draws.
     executor
@@ -163,13 +163,13 @@ def study(
     >>> study(Gaussian(), truth={"mu": 0, "sigma": 1}, n=[2, 5, 20]).summary
     """
     count, level = whole_number("replicates", replicates, 2, MAX_REPLICATES), confidence(level)
-    methods = (intervals,) if isinstance(intervals, str) else tuple(dict.fromkeys(intervals or ()))
+    methods = () if intervals is None else tuple(dict.fromkeys(listed(intervals)))
     for name in methods:
         check_method(name)
-    if OWN in (estimators or {}):
-        raise ModelError(f"'{OWN}' names the model's own estimator. Give the rival another name.")
-    swept = np.iterable(n)
-    asked: Any = n if swept else [n]
+    rivals = _rivals(estimators or {})
+    if not (generate is None or callable(generate)):
+        raise ModelError(f"generate must be a function, as in generate=lambda rng, x: y, not {generate!r}.")
+    asked: Any = n if np.iterable(n) else [n]
     sizes = [None if size is None else whole_number("n", size, 1, MOST_SIMULATED_ROWS) for size in asked]
     if not sizes or len(set(sizes)) < len(sizes) or (callable(x) and n is None):
         raise DataError("n must give one size or several different ones; it is needed when x is a function of n.")
@@ -178,13 +178,28 @@ def study(
         design = read_design(
             x(size) if callable(x) else x, size, None, yerr(size) if callable(yerr) else yerr, rescale, y_name="n"
         )
+        draw = generate
+        if generate is not None and (design.x is None or not getattr(model, "takes_x", True)):
+            # With no x of the model's, this is how generate learns the size in a sweep.
+            draw = functools.partial(_drawn_at, generate, np.arange(float(design.n)) if x is None else design.x)
+            design = replace(design, x=None)
         problem = Problem.bind(model, design)
-        source, values = _source(problem, truth, generate, seed)
-        analysis = Analysis(
-            values, source.z if np.isfinite(source.z).all() else None, methods, level, seed, dict(estimators or {})
-        )
+        source, values = _source(problem, truth, draw, seed)
+        analysis = Analysis(values, source.z if np.isfinite(source.z).all() else None, methods, level, seed, rivals)
         runs.append(run_design(source, route_for(problem, method), analysis, count, executor))
-    return Study(model, level, seed, runs, swept)
+    return Study(model, level, seed, runs, swept=bool(np.iterable(n)))
+
+
+def _rivals(estimators: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    if not (isinstance(estimators, Mapping) and all(map(callable, estimators.values()))):
+        raise ModelError("estimators are functions by name, as in {'median': lambda x, y: {'mu': np.median(y)}}.")
+    if OWN in estimators:
+        raise ModelError(f"'{OWN}' names the model's own estimator. Give the rival another name.")
+    return dict(estimators)
+
+
+def _drawn_at(generate: Callable[..., Any], x: Any, rng: np.random.Generator, models_x: None) -> Any:
+    return generate(rng, x)
 
 
 def _source(
