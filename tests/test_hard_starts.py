@@ -126,3 +126,24 @@ def test_one_hopeless_data_set_does_not_spoil_a_batch():
     assert list(spoiled.status.index[spoiled.status != "ok"]) == [3, 8]
     assert_allclose(spoiled.estimate.drop([3, 8]), clean.estimate.drop([3, 8]), rtol=1e-12)
     assert_allclose(spoiled.stderr.drop([3, 8]), clean.stderr.drop([3, 8]), rtol=1e-12)
+
+
+def test_growth_against_calendar_years_follows_its_valley_over_67_powers_of_ten():
+    years = np.arange(1990.0, 2020.0)
+    y = 100 * np.exp(0.08 * (years - 1990)) + np.random.default_rng(5).normal(0, 10, 30)
+    fit = lk.fit(lk.Curve(lambda x, a, b: a * jnp.exp(b * x), {"a": 1, "b": 0.01}), x=years, y=y)
+    estimate, errors = by_scipy(lambda t, a, b: a * np.exp(b * t), y, [100, 0.08], years - 1990)
+    assert_allclose([fit.estimate["b"], fit.stderr["b"]], [estimate[1], errors[1]], rtol=1e-6)
+
+
+def test_a_narrow_line_is_found_from_a_start_outside_the_spectrum():
+    x = np.linspace(650, 660, 200)
+    y = 10 + 50 * np.exp(-((x - 656.3) ** 2) / 0.02) + np.random.default_rng(0).normal(0, 2, 200)
+    fit = lk.fit(lk.Curve(peak, {"a": 1, "m": 1, "w": 1, "c": 1}), x=x, y=y)
+    estimate, _ = by_scipy(lambda x, a, m, w, c: a * np.exp(-0.5 * ((x - m) / w) ** 2) + c, y, [50, 656.3, 0.1, 10], x)
+    assert_allclose(fit.estimate[:4], estimate, rtol=1e-6)
+
+
+def test_a_curve_with_only_its_noise_free_may_fit_badly():
+    fit = lk.fit(lk.Curve(lambda x, b: b * x, {"b": 1}).fix(b=-3), x=X, y=RISING)
+    assert fit.estimate["sigma"] == pytest.approx(np.sqrt(np.mean((RISING + 3 * X) ** 2)))

@@ -13,12 +13,11 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.linalg import solve_triangular
 
-from likelab.inference.autodiff import SMALL_CURVE, SMALL_WORK, ascend
+from likelab.inference.ascent import ascend
 from likelab.inference.batching import BUDGETS, kernel, platform
 from likelab.inference.objective import LIGHT_WORK, Local, Objective
 from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit, climb
-from likelab.inference.sprint import sprint
 from likelab.inference.whitening import root_of
 from likelab.models.arrays import EPS, Array, Floats, Ints, Mask, quietly
 
@@ -197,27 +196,10 @@ def constrained_summit(objective: Objective, guesses: list[Floats]) -> Summit:
     if len(guesses) > 1:
         start = points[np.argmax([objective.value(guess) for guess in points], axis=0), np.arange(count)]
     if not isinstance(objective, _Constrained):
-        return _sprinted_singly(objective, start) if _is_small(objective) else ascend(objective, start, **SETTINGS)
+        return ascend(objective, start, singly=FEW, **SETTINGS)
     summit = climb(objective, start, **SETTINGS)
     z, gradient, _ = objective.restored(summit.z)
     return summit._replace(z=z, root=objective.tangent(summit.root, gradient))
-
-
-def _is_small(objective: Objective) -> bool:
-    """Whether these are a few fits of a curve for whose own fit a lone sprint has been compiled."""
-    problem = objective.problem
-    curve = problem.least_squares and not problem.basis and objective.penalty is None
-    small = 0 < problem.size - problem.free_noise <= SMALL_CURVE and problem.design.n * problem.size <= SMALL_WORK
-    return curve and small and len(objective.source) <= FEW
-
-
-def _sprinted_singly(objective: Objective, start: Floats) -> Summit:
-    summit = Summit.empty(start)
-    for member in np.arange(len(start))[:, None]:
-        summit.put(member, sprint(objective.take(member), start[member]))
-    if len(left := np.flatnonzero(~summit.converged)):
-        summit.put(left, climb(objective.take(left), start[left], **SETTINGS))
-    return summit
 
 
 @quietly

@@ -8,9 +8,10 @@ import numpy as np
 
 from likelab.inference import autodiff, closed_form
 from likelab.inference.batching import kernel
+from likelab.inference.inquiry import regular_solution
 from likelab.inference.objective import Objective
 from likelab.inference.solution import Cause, Solution
-from likelab.inference.solver import magnitude
+from likelab.inference.solver import climb, magnitude
 from likelab.models.arrays import Array, Floats, float64
 from likelab.models.densities import support_ends
 from likelab.models.errors import DataError, ModelError
@@ -86,9 +87,9 @@ def _by_derivation(problem: Problem, y: Floats) -> Solution:
     given = np.array([derivation(problem, row) for row in y])
     objective = Objective.of(problem, y)
     held = ~np.isnan(given)
-    summit = autodiff.climb(objective.holding(held), np.where(held, given, autodiff.starts(objective)))
+    summit = climb(objective.holding(held), np.where(held, given, autodiff.starts(objective)))
     root, guide_root = observed_roots(objective, summit.z)
-    solution = autodiff.regular_solution(problem, summit._replace(root=root, guide_root=guide_root))
+    solution = regular_solution(problem, summit._replace(root=root, guide_root=guide_root))
     score = objective.holding(np.ones_like(held)).local(summit.z, np.nan_to_num(root)).score
     astray = ~(np.abs(score).max(axis=1) < 1e-3) | np.isnan(root).any(axis=(1, 2))
     solution.cause[astray], solution.blame[astray] = Cause.NOT_STATIONARY, held[astray]

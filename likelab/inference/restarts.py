@@ -1,5 +1,7 @@
 """Other starts, for searches that began on a saddle or a plateau, or ended on a lower maximum."""
 
+import itertools
+
 import numpy as np
 
 from likelab.inference.objective import Objective
@@ -11,6 +13,7 @@ from likelab.models.problem import Problem
 DECADES = (0.03, 0.3, 1.0, 3.0, 12.0)
 NEARBY_DECADES = (0.15, 0.3, 1.0)
 SWEEP = 32
+NARROWING, MOST_AIMED = (1 / 4, 1 / 16), 256
 # Every try gets this many steps to show its promise, and then only the leaders go on.
 HEAT_STEPS = 12
 
@@ -62,6 +65,25 @@ def swept(objective: Objective, centre: Floats) -> Floats:
     beside = np.pad(values, ((0, 0), (1, 1)), constant_values=-np.inf)
     tops = (values > beside[:, :-2]) & (values >= beside[:, 2:])
     return points[tops][np.argsort(-values[tops], kind="stable")]
+
+
+def aimed(objective: Objective, z: Floats) -> Floats:
+    """For a single curve: ``z`` with one coordinate moved to the row that fits worst, and one made smaller.
+
+    That finds a missed peak which is too narrow for a sweep to land on. The two coordinates are its place and width.
+    """
+    problem, free = objective.problem, np.flatnonzero(~objective.held[0, : len(z) - objective.problem.free_noise])
+    misfit = np.abs(objective.data[0] - objective.means(z[None])[0])
+    worst = np.argmax(misfit if problem.design.yerr is None else misfit / problem.design.yerr)
+    across = next(iter(problem.design.columns.values()))
+    places = [axis for axis in free if across.min() <= z[axis] <= across.max()] or list(free)
+    points = []
+    for place, width, factor in itertools.islice(itertools.product(places, free, NARROWING), MOST_AIMED):
+        point = z.copy()
+        point[width] *= factor
+        point[place] = across[worst]
+        points.append(point)
+    return np.clip(np.reshape(points, (-1, len(z))), problem.layout.low, problem.layout.high)
 
 
 @quietly
@@ -116,6 +138,8 @@ def explore(objective: Objective, start: Floats, reached: Summit, tries: int, ga
         groups.append(screen(objective, np.where(objective.held, centre, cloud)[None], share)[0])
         if tries > problem.size:
             groups.append(swept(objective, centre)[:share])
+    if tries > problem.size and problem.least_squares and problem.design.columns:
+        groups.append(screen(objective, aimed(objective, reached.z[0])[None], share)[0])
     starts = np.concatenate(groups)
     heat = climb(objective.take(np.zeros(len(starts), int)), starts, steps=HEAT_STEPS)
     leaders = np.argsort(-heat.value, kind="stable")[:share]

@@ -25,7 +25,8 @@ def suspicion(objective: Objective, summit: Summit) -> Floats:
     """
     problem, count = objective.problem, len(summit.z)
     scores, members = np.full(count, -np.inf), np.flatnonzero(summit.converged)
-    if problem.basis or not len(members):
+    only_noise = problem.size == problem.free_noise
+    if problem.basis or only_noise or not len(members):
         return scores
     # Mixtures and the like leave no residuals to go by, and a broken line has a maximum between many pairs of rows.
     blind = not problem.least_squares and not (problem.design.columns and problem.has_mean)

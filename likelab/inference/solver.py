@@ -62,6 +62,7 @@ class _Search:
     unit: Floats
     """Each coordinate's size at the start."""
     goal: Floats
+    in_logs: Mask
     pinned: Mask
     damping: Floats
     near: Mask
@@ -113,11 +114,12 @@ def climb(
     damping: float = 1e-3,
     cautious: bool = True,
     goal: Floats | None = None,
+    in_logs: Mask | None = None,
 ) -> Summit:
     """Climb from each start. A search with a ``goal`` stops once its value is that high.
 
     A ``cautious`` search also damps relative changes, so that a parameter which has little effect for now does not
-    run off to where it has none.
+    run off to where it has none. The coordinates ``in_logs`` move by factors, and so keep their signs.
     """
     count, unit = len(start), magnitude(start)
     basis = diagonal_matrices(unit)
@@ -127,6 +129,7 @@ def climb(
         basis,
         unit,
         np.full(count, np.inf) if goal is None else goal,
+        np.zeros(start.shape, bool) if in_logs is None else in_logs,
         np.zeros(start.shape, bool),
         np.full(count, damping),
         np.full(count, damping == 0),
@@ -152,7 +155,7 @@ def climb(
             )
             if not running.any():
                 break
-        _advance(search, frame, objective, freed, cautious, step >= STRAIGHT_STEPS)
+        _advance(search, frame, objective, freed, cautious, step >= STRAIGHT_STEPS and in_logs is None)
     return summit
 
 
@@ -213,6 +216,8 @@ def _advance(search: _Search, frame: _Frame, objective: Objective, freed: Mask, 
         turn = -np.linalg.solve(system, bend[:, :, None]) / 2
         gentle = _column_dots(turn, metric @ turn) < 0.1 * _column_dots(u, metric @ u)
         move = move + np.where(gentle, (frame.basis @ turn)[:, :, 0], 0.0)
+    if search.in_logs.any():
+        move = np.where(search.in_logs, here.z * np.expm1(np.clip(move / here.z, -30, 30)), move)
 
     share, blocked = _share_within_bounds(search, move, slope, objective)
     changed = any_along(blocked | freed)

@@ -1,0 +1,331 @@
+"""Giving each search its status. One that did not end at a plain maximum is restarted, and then examined."""
+
+import numpy as np
+
+from likelab.inference import diagnosis
+from likelab.inference.ascent import with_signs_of_start
+from likelab.inference.diagnosis import FLAT
+from likelab.inference.objective import Objective
+from likelab.inference.restarts import explore, past_infinity, restart
+from likelab.inference.rivals import suspicion, unmirror
+from likelab.inference.solution import Cause, Solution, lengths
+from likelab.inference.solver import Summit, climb, magnitude
+from likelab.inference.whitening import diagonal_matrices, diagonals
+from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
+from likelab.models.problem import Problem
+
+# Up to this many hard searches each get every effort; more share a smaller one, so that they cannot hold up a batch.
+FEW = 8
+# The array elements that one step of all the other starts together may touch.
+SEARCH_BUDGET = 2_000_000
+
+
+@quietly
+def conclude(objective: Objective, summit: Summit, start: Floats) -> Solution:
+    """Give each search its status, after one more effort for those that failed."""
+    problem = objective.problem
+    summit.converged[:] &= ~diagnosis.doubtful(objective, summit, start)
+    unmirror(objective, summit, start)
+    solution, suspect = regular_solution(problem, summit), suspicion(objective, summit)
+    odd = ~summit.converged | _at_bound(problem, summit).any(axis=1) | diagnosis.entangled(summit)
+    odd |= (suspect > 0) | (_perfect(objective, summit) if problem.free_noise else _blurred(summit, 1e-3))
+    if odd.any():
+        solution.put(odd, _Inquiry(objective.take(odd), summit.take(odd), start[odd], suspect[odd]).run())
+    return solution
+
+
+def regular_solution(problem: Problem, summit: Summit) -> Solution:
+    error_root = summit.root
+    if problem.free_noise:
+        error_root = summit.guide_root * np.sqrt(problem.design.n / problem.dof if problem.dof > 0 else np.nan)
+    return Solution.regular(summit.z, np.array(problem.to_parameters(summit.z)), summit.value, summit.root, error_root)
+
+
+def _at_bound(problem: Problem, summit: Summit) -> Mask:
+    gap = np.minimum(summit.z - problem.layout.low, problem.layout.high - summit.z)
+    return summit.pinned | (summit.converged[:, None] & (gap < 1e-7 * lengths(summit.root)))
+
+
+def _blurred(summit: Summit, share: float) -> Mask:
+    """Searches where the rounding of some coordinate is more than this share of its conditional error."""
+    conditional = np.abs(diagonals(summit.root))
+    return any_along((EPS * np.abs(summit.z) > share * conditional) & (conditional > 0))
+
+
+def _perfect(objective: Objective, summit: Summit) -> Mask:
+    """Curves whose residuals are only the rounding of y, or of the parameters."""
+    noise = summit.z[:, -1] / objective.noise_floor[objective.source]
+    return np.isfinite(summit.value) & ((noise <= 32) | (_blurred(summit, 1.0) & (noise < 1e9)))
+
+
+class _Inquiry:
+    """The tests for odd searches, in order. Each explains some, or holds coordinates so that the rest can converge."""
+
+    def __init__(self, objective: Objective, summit: Summit, start: Floats, suspect: Floats) -> None:
+        self.objective, self.summit, self.start = objective.holding(np.zeros(start.shape, bool)), summit, start
+        self.problem, self.suspect = objective.problem, suspect
+        self.cause = np.zeros(len(start), np.int8)
+        self.blame, self.infinite = np.zeros(start.shape, bool), np.zeros(start.shape)
+        self.loose = np.zeros(summit.root.shape)
+        self.closed = np.zeros(len(start), bool)
+        self.spare = np.zeros(len(start), int)
+
+    def run(self) -> Solution:
+        for test, converged_too in (
+            (self._singular, True),
+            (self._restart, False),
+            (self._outclimb, True),
+            (self._on_bound, True),
+            (self._redundant, True),
+            (self._runaway, False),
+            (self._vanishing, False),
+            (self._rough, False),
+            (self._redundant, False),
+        ):
+            wanted = ~self.closed if converged_too else self._unexplained()
+            if wanted.any():
+                test(np.flatnonzero(wanted))
+        left = np.flatnonzero(self._unexplained())
+        self._close(left, Cause.STALLED, ~self.objective.held[left])
+
+        unmirror(self.objective, self.summit, self.start)
+        solution = regular_solution(self.problem, self.summit)
+        if self.problem.free_noise:
+            # A redundant parameter uses up no degree of freedom.
+            dof = self.problem.dof + self.spare
+            solution.error_root[:] = (
+                self.summit.guide_root * np.sqrt(self.problem.design.n / np.where(dof > 0, dof, np.nan))[:, None, None]
+            )
+        solution.cause[:], solution.blame[:], solution.loose[:] = self.cause, self.blame, self.loose
+        solution.theta[:] = np.where(self.infinite == 0, solution.theta, self.infinite * np.inf)
+        solution.theta[self.cause == Cause.NOT_FINITE] = solution.loglik[self.cause == Cause.NOT_FINITE] = np.nan
+        solution.theta[self.cause == Cause.NO_RESIDUALS, -1] = 0.0
+        solution.loglik[np.isin(self.cause, (Cause.NO_RESIDUALS, Cause.SPIKE))] = np.inf
+        return solution
+
+    def _unexplained(self) -> Mask:
+        return ~self.closed & ~self.summit.converged
+
+    def _mark(self, members: Ints, cause: Cause, blamed: Mask, loose: Mask | None = None) -> None:
+        self.cause[members], self.blame[members] = cause, blamed
+        # Undetermined directions stay as they are; an axis is added only where none passes through it yet.
+        axes = (blamed if loose is None else loose) & ~self.loose[members].any(axis=2)
+        for member, wanted in zip(members, axes, strict=True):
+            unused = np.flatnonzero(~self.loose[member].any(axis=0))
+            self.loose[member, np.flatnonzero(wanted)[: len(unused)], unused[: wanted.sum()]] = 1.0
+
+    def _close(self, members: Ints, cause: Cause, blamed: Mask) -> None:
+        """End the inquiry with no errors at all."""
+        self.cause[members], self.blame[members], self.closed[members] = cause, blamed, True
+        self.summit.root[members] = self.summit.guide_root[members] = np.nan
+
+    def _hold(self, members: Ints, held: Mask, at: Floats) -> None:
+        """Hold more coordinates, and fit the rest again."""
+        self.objective.held[members] |= held
+        self.summit.put(members, climb(self.objective.take(members), at))
+
+    def _singular(self, members: Ints) -> None:
+        objective, summit = self.objective.take(members), self.summit.take(members)
+        if self.problem.free_noise:
+            perfect = members[_perfect(objective, summit)]
+            self._close(perfect, Cause.NO_RESIDUALS, np.eye(self.problem.size, dtype=bool)[-1])
+        elif not self.problem.least_squares and len(members := members[~summit.converged | _blurred(summit, 1e-3)]):
+            rows = diagnosis.spikes(self.objective.take(members), self.summit.take(members))
+            if len(spiked := members[rows.any(axis=1)]):
+                objective, z = self.objective.take(spiked), self.summit.z[spiked]
+                self._close(
+                    spiked,
+                    Cause.SPIKE,
+                    diagnosis.spike_makers(objective, z, self.start[spiked], rows[rows.any(axis=1)]),
+                )
+
+    def _restart(self, members: Ints) -> None:
+        if not len(members := members[~self._merely_redundant(members)]):
+            return
+        everyone, few = members, len(members) <= FEW
+        # The rest of a batch waits for its hard members, so they get fewer steps than a lone fit does.
+        patient = len(self.objective.y) <= FEW
+        objective, start = self.objective.take(members), self.start[members]
+        steps = objective.affordable_steps(300 if patient and few else 60)
+        self._adopt(members, climb(objective, start, cautious=False, damping=1.0, steps=steps), start)
+        owners, beyond = past_infinity(objective, self.summit.z[members], start)
+        if len(owners):
+            self._adopt(members[owners], climb(objective.take(owners), beyond, steps=steps // 3), beyond)
+        rounds = ((self._affordable(4), 10, 150), (self._affordable(32), 32, 600)) if few else ((2, 10, 50),)
+        for tries, screened, steps in rounds:
+            objective, start, steps = self.objective.take(members), self.start[members], steps if patient else 50
+            summits, begun = restart(objective, start, tries=tries, screened=screened * tries, steps=steps)
+            self._adopt(np.repeat(members, tries), summits, begun)
+            self._follow_in_logs(members[~self.summit.converged[members]])
+            if not len(members := members[~self.summit.converged[members]]):
+                break
+        self.suspect[everyone] = suspicion(self.objective.take(everyone), self.summit.take(everyone))
+        hopeless = np.flatnonzero(self._unexplained() & (self.summit.value == -np.inf))
+        self._close(hopeless, Cause.NOT_FINITE, ~self.objective.held[hopeless])
+        if len(members := np.flatnonzero(self._unexplained())):
+            self._singular(members)
+
+    def _follow_in_logs(self, members: Ints) -> None:
+        """A valley that crosses many powers of ten, as for ``a * exp(b * year)``, is straight only in logs."""
+        z = self.summit.z[members]
+        travelled = (np.abs(np.log10(np.abs(z) / magnitude(self.start[members]))) > 2) & (z != 0)
+        travelled[:, -1] &= not self.problem.free_noise
+        if (hit := travelled.any(axis=1)).any():
+            objective, begun = self.objective.take(members[hit]), z[hit]
+            steps = objective.affordable_steps(40)
+            tries = climb(objective, begun, cautious=False, in_logs=travelled[hit], steps=steps)
+            if (done := tries.converged).any():
+                self._adopt(members[hit][done], tries.take(done), begun[done])
+
+    def _merely_redundant(self, members: Ints) -> Mask:
+        """The searches that fit well once their spare coordinates are held. No other start would converge."""
+        objective, start = self.objective.take(members), self.start[members]
+        spare = diagnosis.redundancy(objective, self.summit.z[members], start).spare
+        if (hit := any_along(spare)).any():
+            reduced = climb(objective.holding(spare).take(hit), start[hit], steps=50)
+            # On a plateau coordinates also seem spare, but then the fit is poor.
+            good = reduced.converged & (suspicion(objective.take(hit), reduced) <= 0)
+            good &= reduced.value > self.summit.value[members[hit]] - 1e-3
+            reduced.converged[:] = False
+            self.summit.put(members[hit][good], reduced.take(good))
+            hit[hit] = good
+        return hit
+
+    def _affordable(self, tries: int) -> int:
+        return int(np.clip(SEARCH_BUDGET // self.objective.step_cost, 2, tries))
+
+    def _outclimb(self, members: Ints) -> None:
+        """Look for higher maxima, worst fit first. Failures in a row show that the model is at fault, not the start."""
+        # Many small maxima of a mixture fit a few close values, so one that is only a little higher is no better.
+        clearly, failures = 0.01 if self.problem.least_squares else 5.0, 0
+        for member in members[np.argsort(-self.suspect[members], kind="stable")]:
+            if self.suspect[member] <= 0 or failures == 3:
+                return
+            one = np.array([member])
+            objective, before = self.objective.take(one), self.summit.take(one)
+            for _ in range(3):
+                reached = self.summit.take(one)
+                tries, begun = explore(objective, self.start[one], reached, self._affordable(64), clearly)
+                # A likelihood other than a curve's may be on its way to a singularity, unless it has converged.
+                margin = np.where(tries.converged, clearly, 2.0 if self.problem.least_squares else np.inf)
+                if not (higher := tries.value > reached.value + margin).any():
+                    break
+                self._adopt(np.full(higher.sum(), member), tries.take(higher), begun[higher])
+                if suspicion(objective, self.summit.take(one))[0] <= 0:
+                    break
+            failures += 1
+            if self.summit.value[member] > before.value[0]:
+                failures = 0
+                self.summit.put(one, with_signs_of_start(objective, self.summit.take(one), self.start[one]))
+                self.blame[member] = np.abs(self.summit.z[member] - before.z[0]) > lengths(before.root[0])
+                self._singular(one)
+
+    def _adopt(self, members: Ints, tries: Summit, begun: Floats) -> None:
+        """Take each try that is higher, or as high and converged. Among equals, take the one nearest the start."""
+        objective, start = self.objective.take(members), self.start[members]
+        tries.converged[:] &= ~diagnosis.doubtful(objective, tries, begun)
+        singular = np.zeros(len(members), bool)
+        if not self.problem.least_squares:
+            singular = diagnosis.spikes(objective, tries).any(axis=1) & np.isfinite(self.summit.value[members])
+        distance = np.abs((tries.z - start) / magnitude(tries.z, start)).sum(axis=1)
+        for k in np.argsort(distance, kind="stable"):
+            member, gain = members[k], tries.value[k] - self.summit.value[members[k]]
+            finishes = tries.converged[k] and not self.summit.converged[member]
+            needed = -FLAT if finishes else FLAT if tries.converged[k] else 1e-3
+            if not singular[k] and gain > needed:
+                self.summit.put(np.array([member]), tries.take(np.array([k])))
+
+    def _on_bound(self, members: Ints) -> None:
+        summit, layout = self.summit.take(members), self.problem.layout
+        stopped = _at_bound(self.problem, summit)
+        hit = stopped.any(axis=1)
+        if not hit.any():
+            return
+        members, stopped, z = members[hit], stopped[hit], summit.z[hit]
+        exact = np.where(stopped, np.where(z - layout.low < layout.high - z, layout.low, layout.high), z)
+        # Where the derivatives are not finite on the bound itself, stay a hair inside it.
+        there = self.objective.take(members).local(exact, diagonal_matrices(magnitude(z)))
+        usable = there.value > summit.value[hit] - FLAT
+        self._hold(members, stopped, np.where(usable[:, None], exact, z))
+        self._mark(members, Cause.ON_BOUND, stopped)
+
+    def _redundant(self, members: Ints) -> None:
+        members = members[(~self.summit.converged | diagnosis.entangled(self.summit))[members]]
+        if len(members) and not self.problem.least_squares:
+            # An edge of the support can determine what the derivatives do not, as for the ends of a uniform.
+            objective = self.objective.take(members)
+            members = members[~diagnosis.on_cliff(objective, self.summit.z[members], self.start[members])]
+        if not len(members):
+            return
+        found = diagnosis.redundancy(self.objective.take(members), self.summit.z[members], self.start[members])
+        hit = found.spare.any(axis=1)
+        if not hit.any():
+            return
+        members, found = members[hit], diagnosis.Redundancy(found.involved[hit], found.spare[hit])
+        unreduced, before = self.objective.take(members), self.summit.take(members)
+        # Holding the spare ones where the user put them gives the least surprising of the equal answers.
+        self._hold(members, found.spare, np.where(found.involved, self.start[members], before.z))
+        worse = ~(self.summit.value[members] > before.value - FLAT) | ~self.summit.converged[members]
+        if worse.any():
+            self._hold(members[worse], found.spare[worse], before.z[worse])
+        on_bound = self.blame[members] & (self.cause[members] != Cause.OK)[:, None]
+        self.loose[members] = diagnosis.null_directions(unreduced, self.summit.z[members], found)
+        self._mark(members, Cause.UNIDENTIFIED, found.involved, found.involved | on_bound)
+        self.spare[members] += found.spare.sum(axis=1)
+
+    def _runaway(self, members: Ints) -> None:
+        far = diagnosis.horizon(self.objective.take(members), self.summit.take(members), self.start[members])
+        if (higher := far.gain > FLAT).any():
+            beyond = climb(self.objective.take(members[higher]), far.highest[higher], steps=100)
+            reached = beyond.converged & ~beyond.pinned.any(axis=1)
+            reached &= ~diagnosis.doubtful(self.objective.take(members[higher]), beyond, far.highest[higher])
+            self.summit.put(members[higher][reached], beyond.take(reached))
+        travelled = any_along(np.abs(self.summit.z) > 1e6 * magnitude(self.start))[members]
+        hit = far.level.any(axis=(1, 2)) & ~self.summit.converged[members] & ((far.gain < 0.5) | travelled)
+        if not hit.any():
+            return
+        members, level = members[hit], far.level[hit]
+        moved = far.moved[hit] | ~diagnosis.borne_out(self.objective.take(members), self.summit.take(members))
+        direction = level[:, 1] * 1.0 - level[:, 0]
+        endless = np.isinf(np.where(direction > 0, self.problem.layout.high, self.problem.layout.low)) & (
+            direction != 0
+        )
+        for cause, blamed in (
+            (Cause.UNIDENTIFIED, any_along(level)),
+            (Cause.ON_BOUND, direction != 0),
+            (Cause.RUNAWAY, endless),
+        ):
+            some = any_along(blamed)
+            self._mark(members[some], cause, blamed[some], (moved | level.any(axis=1))[some])
+        self.infinite[members], self.closed[members] = direction * endless, True
+        # The other errors are limits, which only a search that had all but stopped has reached.
+        unfinished = members[~(self.summit.decrement[members] < 1e-2)]
+        self.summit.root[unfinished] = self.summit.guide_root[unfinished] = np.nan
+
+    def _vanishing(self, members: Ints) -> None:
+        objective, summit = self.objective.take(members), self.summit.take(members)
+        gone = diagnosis.vanishing(objective, summit, self.start[members])
+        if (hit := gone.any(axis=1)).any():
+            loose = (gone | ~diagnosis.borne_out(objective, summit))[hit]
+            self._hold(members[hit], loose, summit.z[hit])
+            self._mark(members[hit], Cause.VANISHING, gone[hit], loose)
+            unfinished = ~self.summit.converged[members[hit]]
+            self._close(members[hit][unfinished], Cause.VANISHING, gone[hit][unfinished])
+
+    def _rough(self, members: Ints) -> None:
+        objective, start = self.objective.take(members), self.start[members]
+        self.summit.z[members], self.summit.value[members] = diagnosis.polished(
+            objective, self.summit.z[members], start
+        )
+        smooth = climb(objective, self.summit.z[members], steps=20)
+        smooth.converged[:] &= ~smooth.pinned.any(axis=1) & ~diagnosis.doubtful(objective, smooth, start)
+        self.summit.put(members[smooth.converged], smooth.take(smooth.converged))
+        self._singular(members)
+        if not len(members := members[self._unexplained()[members]]):
+            return
+        shape = diagnosis.corners(self.objective.take(members), self.summit.z[members], self.start[members])
+        sharp = (shape.kinked | shape.cliff) & ~shape.rising.any(axis=1, keepdims=True)
+        for cause, hit in ((Cause.KINK, ~shape.cliff.any(axis=1)), (Cause.ON_EDGE, shape.cliff.any(axis=1))):
+            if (hit := hit & sharp.any(axis=1)).any():
+                self._hold(members[hit], sharp[hit], self.summit.z[members[hit]])
+                self._mark(members[hit], cause, sharp[hit])
