@@ -43,8 +43,8 @@ ENDINGS = {
     ),
     Cause.VANISHING: (
         "boundary",
-        "The likelihood keeps rising as {names} shrinks to 0, where the model turns into a step or a spike between "
-        "the rows. The data give only an upper limit: measure more densely there, or hold it with model.fix.",
+        "The likelihood keeps rising as {names} shrinks to 0, where a rate allows no events, or a width makes a step "
+        "between the rows. The data give only an upper limit: see lk.intervals(fit), or hold it with model.fix.",
     ),
     Cause.UNIDENTIFIED: (
         "unidentified",
