@@ -132,6 +132,12 @@ def hierarchy(x, y=None):
     numpyro.sample("y", dist.Normal(effect[(x > 2).astype(int)], 1), obs=y)
 
 
+def non_centred_hierarchy(x, y=None):
+    spread = jnp.exp(numpyro.sample("log_spread", dist.Normal(0, 1)))
+    unit = numpyro.sample("unit", dist.Normal(0, 1).expand([2]))
+    numpyro.sample("y", dist.Normal(spread * unit[(x > 2).astype(int)], 1), obs=y)
+
+
 def prior_from_data(x, y=None):
     numpyro.sample("y", dist.Normal(numpyro.sample("m", dist.Normal(y.mean(), 1)), 1), obs=y)
 
@@ -144,6 +150,7 @@ def transformed_response(x, y=None):
     ("program", "complaint"),
     [
         (hierarchy, "'effect' is a latent effect"),
+        (non_centred_hierarchy, "'unit' is a latent effect"),
         (prior_from_data, "'m' is computed from y"),
         (transformed_response, "must observe y as it is given"),
     ],

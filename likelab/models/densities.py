@@ -10,11 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.special import log_ndtr
 
 from likelab.models.arrays import Array
 from likelab.models.gamma import log_gamma
 
 STIRLING_ABOVE = 30.0
+# JAX's default of 3 terms leaves 9 digits in the slope of a far tail.
+NORMAL_SERIES = 7
 
 
 def support_ends(constraint: Any) -> tuple[Array, Array]:
@@ -110,13 +113,17 @@ def _poisson_draws(key: Array, rate: Array) -> Array:
     """NumPy's Poisson draws: JAX's are made in float32, which inflates their variance at large rates."""
 
     def draw(words: Array, bits: Array) -> Array:
-        rates = np.ascontiguousarray(bits).view(np.float64)[..., 0]
-        return np.random.default_rng(np.asarray(words)).poisson(rates).astype(np.uint64)[..., None].view(np.uint32)
+        words, rates = np.asarray(words), np.ascontiguousarray(bits).view(np.float64)[..., 0]
+        counts = np.empty(rates.shape, np.uint64)
+        # A whole batch comes in one call, with a key for each member.
+        for member in np.ndindex(words.shape[:-1]):
+            counts[member] = np.random.default_rng(words[member]).poisson(rates[member])
+        return counts[..., None].view(np.uint32)
 
     # The callback's thread has not switched to float64, so the numbers travel as pairs of 32-bit words.
     bits = jax.lax.bitcast_convert_type(rate, jnp.uint32)
     shape = jax.ShapeDtypeStruct(bits.shape, bits.dtype)
-    counts = jax.pure_callback(draw, shape, jax.random.key_data(key), bits, vmap_method="sequential")
+    counts = jax.pure_callback(draw, shape, jax.random.key_data(key), bits, vmap_method="broadcast_all")
     return jax.lax.bitcast_convert_type(counts, jnp.uint64).astype(float)
 
 
@@ -209,6 +216,24 @@ class Weibull(dist.Weibull):
         return jnp.log(self.concentration) - jnp.log(value) + power - jnp.exp(power)
 
 
+class LeftTruncated(dist.LeftTruncatedDistribution):
+    """NumPyro's normal tail underflows at 38 standard deviations, which a profile towards the exponential passes."""
+
+    def log_prob(self, value: Array) -> Array:
+        law = self.base_dist
+        if not isinstance(law, dist.Normal):
+            return super().log_prob(value)
+        return law.log_prob(value) - log_ndtr((law.loc - self.low) / law.scale, NORMAL_SERIES)
+
+
+class RightTruncated(dist.RightTruncatedDistribution):
+    def log_prob(self, value: Array) -> Array:
+        law = self.base_dist
+        if not isinstance(law, dist.Normal):
+            return super().log_prob(value)
+        return law.log_prob(value) - log_ndtr((self.high - law.loc) / law.scale, NORMAL_SERIES)
+
+
 class CategoricalProbs(dist.CategoricalProbs):
     def log_prob(self, value: Array) -> Array:
         return super().log_prob(jnp.asarray(value).astype(int))
@@ -235,9 +260,11 @@ _STAND_INS = (
     CategoricalProbs,
     Gamma,
     GammaPoisson,
+    LeftTruncated,
     Normal,
     OrderedLogistic,
     Poisson,
+    RightTruncated,
     StudentT,
     Weibull,
 )

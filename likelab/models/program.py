@@ -10,7 +10,7 @@ import numpy as np
 from numpyro import handlers
 from numpyro.distributions import MaskedDistribution, biject_to, constraints
 
-from likelab.models.arrays import Array
+from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.data import Design
 from likelab.models.densities import support_ends
 from likelab.models.errors import ModelError
@@ -21,6 +21,8 @@ from likelab.models.parts import dismantle
 
 MEDIAN_DRAWS = 101
 EXTREME = 1e50
+# A site with this many elements is not tried as the spread of another.
+MOST_SPREADS = 16
 BOXES = (constraints.real, constraints.greater_than(0.0), constraints.less_than(0.0), constraints.interval(0.0, 1.0))
 
 
@@ -63,13 +65,45 @@ class NumpyroModel(Model):
             if not _same_law(base[name]["fn"], other_values[name]["fn"])
             or (design.n > 9 and np.shape(site["value"]) == (design.n,))
         ]
-        if effects:
+        if effects := effects or self._non_centred_effects(x, y, sites):
             raise ModelError(
-                f"{quoted(effects)} is a latent effect: it has a value for each row, or a prior that depends on "
-                "other parameters. Maximising over it is not maximum likelihood. "
+                f"{quoted(effects)} is a latent effect: it has a value for each row, or a prior or a spread that "
+                "depends on other parameters. Maximising over it is not maximum likelihood. "
                 "Integrate it out, or sample with NumPyro."
             )
         return sites
+
+    def _non_centred_effects(self, x: Any, y: Array, sites: dict[str, Any]) -> list[str]:
+        """The array sites whose spread is another site, as in ``spread * unit[group]``.
+
+        Stretching such a site changes the rows' distributions just as that other site can. Bending it does not.
+        """
+        rng = np.random.default_rng(0)
+        home = {name: rng.uniform(0.1, 0.5, _line_shape(site)) for name, site in sites.items()}
+
+        def observed(positions: dict[str, Floats]) -> Floats:
+            with user_errors("The NumPyro program"):
+                ran = self._run(x, y, lambda site: _from_line(site, positions[site["name"]]))
+            arrays = [array for site in ran.values() if site["is_observed"] for array in _arrays_of(site["fn"])]
+            return np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
+
+        @quietly
+        def response(name: str, direction: Floats) -> Floats:
+            step = 1e-5 * direction.reshape(home[name].shape)
+            return observed(home | {name: home[name] + step}) - observed(home | {name: home[name] - step})
+
+        found = []
+        for name, unit in home.items():
+            spreads = [other for other, value in home.items() if value.size < min(unit.size, MOST_SPREADS)]
+            if not spreads or not np.isinf(support_ends(sites[name]["fn"].support)).all():
+                continue
+            stretched, bent = response(name, unit), response(name, unit**2)
+            for other in spreads:
+                reach = np.column_stack([response(other, axis) for axis in np.eye(home[other].size)])
+                if _in_span(stretched, reach) and not _in_span(bent, reach):
+                    found.append(name)
+                    break
+        return found
 
     def parameters(self, design: Design) -> list[Parameter]:
         self._refuse_yerr(design)
@@ -134,19 +168,34 @@ def _typical_value(site: dict[str, Any]) -> Array:
     return np.where((np.abs(median) > 1 / EXTREME) & (np.abs(median) < EXTREME), median, fallback)
 
 
-def _from_line(site: dict[str, Any], position: float) -> Array:
+def _from_line(site: dict[str, Any], position: float | Floats) -> Array:
     """The value in the site's support that a point of the real line maps to."""
     prior = site["fn"]
     support = getattr(prior.support, "base_constraint", prior.support)
     if not _is_simplex(prior) and not isinstance(support, tuple(map(type, BOXES))):
         raise ModelError(f"'{site['name']}' takes values in {support}; only ranges of real numbers can be fitted.")
-    onto = biject_to(prior.support)
-    return onto(jnp.full(onto.inverse_shape(prior.shape(site["kwargs"]["sample_shape"])), position))
+    return biject_to(prior.support)(jnp.full(_line_shape(site), position))
+
+
+def _line_shape(site: dict[str, Any]) -> tuple[int, ...]:
+    return biject_to(site["fn"].support).inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"]))
+
+
+def _arrays_of(law: Any) -> list[Array]:
+    arrays: list[Array] = []
+    dismantle(law, arrays)
+    return arrays
 
 
 def _same_law(one: Any, other: Any) -> bool:
-    first: list[Array] = []
-    second: list[Array] = []
-    dismantle(one, first)
-    dismantle(other, second)
-    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True))
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(_arrays_of(one), _arrays_of(other), strict=True))
+
+
+def _in_span(vector: Floats, columns: Floats) -> bool:
+    """Each row counts alike, so that a few huge ones cannot decide."""
+    rows = np.column_stack([vector, columns])
+    sizes = np.abs(rows).max(axis=1)
+    usable = np.isfinite(sizes) & (sizes > 0)
+    rows = rows[usable] / sizes[usable, None]
+    left = rows[:, 0] - rows[:, 1:] @ np.linalg.lstsq(rows[:, 1:], rows[:, 0])[0]
+    return bool(np.linalg.norm(left) <= 1e-6 * np.linalg.norm(rows[:, 0]))

@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr, logsumexp
 
 from likelab.models.arrays import Array
-from likelab.models.densities import if_valid, log_density, support_ends
+from likelab.models.densities import NORMAL_SERIES, if_valid, log_density, support_ends
 from likelab.models.gev import GEV
 
 # The exp-sinh rule for (0, infinity), from Takahasi and Mori (1974).
@@ -22,8 +22,6 @@ _GRID = np.arange(-62, 68) * _STEP
 OFFSETS = np.exp(np.pi / 2 * np.sinh(_GRID))
 LOG_WEIGHTS = np.log(_STEP * np.pi / 2 * np.cosh(_GRID) * OFFSETS)
 DISCRETE_TERMS = 1024
-# JAX's default of 3 terms leaves 9 digits in the slope of a far tail.
-NORMAL_SERIES = 7
 CLOSED_TAILS = (dist.Normal, dist.LogNormal, dist.Exponential, dist.Weibull, dist.Gumbel, dist.Laplace, GEV)
 
 
