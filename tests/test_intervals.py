@@ -141,6 +141,34 @@ def test_no_events_give_an_upper_limit(bounds):
         lk.bias(fit)
 
 
+def test_an_estimate_that_ran_to_infinity_has_its_finite_end():
+    y = np.random.default_rng(1).uniform(size=50)
+    model = lk.Model(lambda x, df, m, s: dist.StudentT(df, m, s), {"df": 5, "m": 0, "s": 1})
+    with pytest.warns(lk.FitWarning, match="no finite estimate of 'df'"):
+        lower, upper = ends(lk.fit(model, y=y)).loc["df"]
+    held = stats.t.logpdf(y, *stats.t.fit(y, f0=lower)).sum()
+    assert stats.norm.logpdf(y, y.mean(), y.std()).sum() - held == pytest.approx(HALF_CHI2, abs=1e-4)
+    assert upper == np.inf
+
+
+def test_a_truncated_normal_that_may_be_an_exponential_has_open_ends():
+    y = np.random.default_rng(2).gamma(1.25, size=60)
+    fit = lk.fit(lk.Model(lambda x, m, s: dist.TruncatedNormal(m, s, low=0.0), {"m": 0, "s": 1}), y=y)
+    m, s = fit.estimate
+    assert fit.loglik == pytest.approx(stats.truncnorm.logpdf(y, -m / s, np.inf, m, s).sum(), rel=1e-10)
+    assert fit.loglik - stats.expon.logpdf(y, scale=y.mean()).sum() < HALF_CHI2
+    assert np.diag(ends(fit, method="profile")).tolist() == [-np.inf, np.inf]
+
+
+def test_a_rate_is_open_where_the_curve_overflows_on_a_plateau():
+    x = np.linspace(0, 10, 10)
+    y = 5 * np.exp(-0.5 * x) + 1 + np.random.default_rng(2).normal(0, 2, 10)
+    fit = lk.fit(lk.Curve(lambda x, a, k, c: a * jnp.exp(-k * x) + c, {"a": 5, "k": 0.5, "c": 1}), x=x, y=y)
+    # As k falls without limit, the curve becomes a constant with a spike on the last row.
+    assert 5 * np.log(y[:-1].var() * 0.9 / fit.estimate["sigma"] ** 2) < HALF_CHI2
+    assert ends(fit, method="profile").loc["k", "lower"] == -np.inf
+
+
 def test_a_moving_support_is_told_so_and_profiled():
     y = np.abs(WEAK)
     fit = quietly_fitted(lk.Model(lambda x, top: dist.Uniform(0, top), {"top": 3}), y=y)

@@ -32,7 +32,7 @@ def interval_ends(
     An end that does not exist is ``low`` or ``high``, and one that could not be computed is NaN.
     ``cutoff`` is one number, or B x 2. With ``second_start``, each end is fitted again from the model's own start.
     """
-    search = _Search(profiles, cutoff, low, high)
+    search = _Search(profiles.brought_in(float(np.min(cutoff)) / 4), cutoff, low, high)
     live = np.flatnonzero((search.room > 0) & np.isfinite(search.profiles.peak.loglik + search.profiles.estimate))
     search.run(live)
     # A large problem has one ridge near its estimate, and a linear one has only one at all.
@@ -100,7 +100,7 @@ class _Search:
         # An unfinished search can only understate the profile, so it can show that a point is inside but not outside.
         inside, failed = miss < 0, np.isnan(miss) | (miss >= 0) & ~roots.sure
         # The estimate is a known point of r, but not of r*.
-        first, leapt = self.last[live] == 0, (distance > 2 * self.last[live]) & (distance > 10 * profiles.scale)
+        first, strode = self.last[live] == 0, distance > 1.2 * self.last[live]
         slope = np.where(first, np.abs(roots.r), miss - last_miss) / (distance - self.last[live])
         secant = np.where((slope > 0) & ~failed, distance - miss / slope, np.nan)
         self._narrow(live, roots, miss, failed)
@@ -111,9 +111,9 @@ class _Search:
         found = sharp | ~failed & (np.abs(miss) < TOLERANCE)
         pinched = self.outer[live] - self.inner[live] < 1e-8 * np.maximum(np.abs(distance), 1e-6 * profiles.scale)
         endless = inside & self._exhausted(live, level=np.abs(miss - last_miss) < 1e-4)
-        # Far out on a plateau the fits fail by overflow, long before the search would give up.
-        endless |= failed & ~np.isnan(miss) & self.on_plateau[live]
-        self.on_plateau[live] = inside & leapt & (np.abs(miss - last_miss) < 1e-3) & (miss < -0.01)
+        endless |= self._overflowed(live, failed & ~np.isnan(miss), pinched)
+        telling = roots.sure & ~failed & strode & ~first
+        self.on_plateau[live[telling]] = ((np.abs(miss - last_miss) < 1e-3) & (miss < -0.01))[telling]
         reach = np.select([sharp, found, pinched & self.outer_sure[live]], [secant, distance, self.inner[live]], np.nan)
         self.value[live] = np.where(endless, self.bound[live], profiles.estimate + side * reach)
         self.corrected[live[endless]] = True
@@ -149,6 +149,14 @@ class _Search:
         self.heading[moved] = np.nan_to_num((roots.z - self.last_z[moved]) / travelled[:, None])
         self.last[moved], self.last_miss[moved], self.last_z[moved] = self.distance[moved], miss, roots.z
         self.corrected[moved], self.last_excess[moved] = ~np.isnan(roots.correction), roots.excess
+
+    def _overflowed(self, live: Ints, unfinished: Mask, pinched: Mask) -> Mask:
+        """Whether the fits have broken down on the way to an open end, long before the search would give up."""
+        far, plateau = self.last[live] > 10 * self.profiles.scale[live], self.on_plateau[live]
+        # Overflow can also make the data seem impossible. A true edge would not be so far from the estimate.
+        remote = far & (self.last[live] > 10 * np.abs(self.profiles.estimate[live])) & (self.last_miss[live] < -0.01)
+        cut_short = plateau & ~self.outer_sure[live] | remote & (plateau | self.profiles.peak.ok[live])
+        return unfinished & far & plateau | pinched & cut_short
 
     def _exhausted(self, live: Ints, level: Mask) -> Mask:
         """Whether the search has all but reached the bound, or infinity. A ``level`` profile need not go as far."""

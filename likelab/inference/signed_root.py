@@ -105,6 +105,26 @@ class Profiles:
             self.objective.take(members), self.targets.take(members), self.peak.take(members), self.rule, *arrays
         )
 
+    def brought_in(self, within: float) -> "Profiles":
+        """These profiles, each runaway one measured from a nearer point at which ``|r|`` is still ``within``.
+
+        A search that stopped at 1e15 on its way to infinity has no digits left for an interval's end at 8.
+        """
+        if not (far := self.peak.cause == Cause.RUNAWAY).any():
+            return self
+        moved = self.take(np.arange(len(far)))
+        home = magnitude(np.nan_to_num(self.targets.linearised(starts(self.objective))[0]))
+        for power in range(1, 17):
+            psi = np.copysign(home * 10.0**power, self.estimate)
+            if not len(members := np.flatnonzero(far & (np.abs(self.estimate) > 1e3 * np.abs(psi)))):
+                break
+            roots = self.take(members).at(psi[members], [self.peak.z[members]])
+            level = np.abs(roots.r) < within
+            members = members[level]
+            moved.estimate[members], moved.peak.z[members] = psi[members], roots.z[level]
+            moved.scale[members], moved.ridge[members], far[members] = 0.1 * np.abs(psi[members]), 0.0, False
+        return moved
+
     def cutoffs(self, level: float) -> Floats:
         """B x 2: the size of the statistic at the lower and the upper end of an interval."""
         problem, plain = self.objective.problem, np.full((len(self.pivot), 2), normal_quantile(level))
