@@ -159,7 +159,11 @@ class _Inquiry:
             self._follow_in_logs(members[~self.summit.converged[members]])
             if not len(members := members[~self.summit.converged[members]]):
                 break
-        self.suspect[everyone] = suspicion(self.objective.take(everyone), self.summit.take(everyone))
+        reached = self.summit.take(everyone)
+        if patient and self.problem.least_squares:
+            # A curve that has run off may also have left a peak or a wave behind.
+            reached.converged[:] = np.isfinite(reached.value)
+        self.suspect[everyone] = suspicion(self.objective.take(everyone), reached)
         hopeless = np.flatnonzero(self._unexplained() & (self.summit.value == -np.inf))
         self._close(hopeless, Cause.NOT_FINITE, ~self.objective.held[hopeless])
         if len(members := np.flatnonzero(self._unexplained())):

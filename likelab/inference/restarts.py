@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from likelab.inference.objective import Objective
+from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit, climb, magnitude
 from likelab.models.arrays import Floats, Ints, quietly
 from likelab.models.problem import Problem
@@ -13,7 +14,7 @@ from likelab.models.problem import Problem
 DECADES = (0.03, 0.3, 1.0, 3.0, 12.0)
 NEARBY_DECADES = (0.15, 0.3, 1.0)
 SWEEP = 32
-NARROWING, MOST_AIMED = (1 / 4, 1 / 16), 256
+NARROWING, MOST_AIMED = (1, 1 / 4, 1 / 16), 256
 # Every try gets this many steps to show its promise, and then only the leaders go on.
 HEAT_STEPS = 12
 
@@ -67,16 +68,20 @@ def swept(objective: Objective, centre: Floats) -> Floats:
     return points[tops][np.argsort(-values[tops], kind="stable")]
 
 
-def aimed(objective: Objective, z: Floats) -> Floats:
-    """For a single curve: ``z`` with one coordinate moved to the row that fits worst, and one made smaller.
+def aimed(objective: Objective, start: Floats, reached: Summit) -> Floats:
+    """For a single curve: its summit with one coordinate moved to the row that fits worst, and one made smaller.
 
     That finds a missed peak which is too narrow for a sweep to land on. The two coordinates are its place and width.
     """
-    problem, free = objective.problem, np.flatnonzero(~objective.held[0, : len(z) - objective.problem.free_noise])
-    misfit = np.abs(objective.data[0] - objective.means(z[None])[0])
+    problem = objective.problem
+    free = np.flatnonzero(~objective.held[0, : problem.size - problem.free_noise])
+    misfit = np.abs(objective.data[0] - objective.means(reached.z)[0])
     worst = np.argmax(misfit if problem.design.yerr is None else misfit / problem.design.yerr)
     across = next(iter(problem.design.columns.values()))
-    places = [axis for axis in free if across.min() <= z[axis] <= across.max()] or list(free)
+    # A peak that has wandered off and flattened out is given back the shape that it began with.
+    lost = ~reached.converged[0] & ~(lengths(reached.root[0]) < np.abs(reached.z[0]))
+    z = np.where(lost, start, reached.z[0])
+    places = [axis for axis in free if lost[axis] or across.min() <= z[axis] <= across.max()] or list(free)
     points = []
     for place, width, factor in itertools.islice(itertools.product(places, free, NARROWING), MOST_AIMED):
         point = z.copy()
@@ -139,7 +144,7 @@ def explore(objective: Objective, start: Floats, reached: Summit, tries: int, ga
         if tries > problem.size:
             groups.append(swept(objective, centre)[:share])
     if tries > problem.size and problem.least_squares and problem.design.columns:
-        groups.append(screen(objective, aimed(objective, reached.z[0])[None], share)[0])
+        groups.append(screen(objective, aimed(objective, start[0], reached)[None], share)[0])
     starts = np.concatenate(groups)
     heat = climb(objective.take(np.zeros(len(starts), int)), starts, steps=HEAT_STEPS)
     leaders = np.argsort(-heat.value, kind="stable")[:share]
