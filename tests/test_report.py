@@ -1,7 +1,6 @@
 """The HTML report as a file, and in a real browser."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -24,17 +23,6 @@ def reports():
     with pytest.warns(lk.FitWarning):
         failed = compared(np.ones(28))
     return {"good": compared(x + noise), "misspecified": compared(40 * x**2 + noise), "failed": failed}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if executable is None:
-        pytest.skip("no Chromium is on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=["--disable-background-networking"])
 
 
 @pytest.mark.parametrize("width", [1280, 360])

@@ -1,7 +1,5 @@
 """The textbook's claims hold, planted faults break them, and the page shows both."""
 
-import shutil
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -89,24 +87,16 @@ def test_a_bad_seed_or_folder_is_refused_at_once(tmp_path):
         reproduce(tmp_path / "file")
 
 
-def test_the_page_in_a_browser(book):
-    if not (
-        executable := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    ):
-        pytest.skip("no Chromium is on the PATH")
-    from playwright.sync_api import sync_playwright
-
+def test_the_page_in_a_browser(browser, book):
     claims, folder = book
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=["--disable-background-networking"])
-        for width in (1280, 360):
-            page = browser.new_page(viewport={"width": width, "height": 740}, offline=True)
-            page.goto((folder / "index.html").as_uri())
-            assert page.inner_text(".verdict") == f"All {len(claims)} claims hold."
-            assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 12
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            verdicts = page.locator("[data-column=Verdict]")
-            assert verdicts.all_inner_texts() == ["pass"] * len(claims)
-            assert max(verdicts.evaluate_all("cells => cells.map(c => c.getBoundingClientRect().right)")) <= width
-            shown = np.array(page.locator("[data-column=Measured]").all_inner_texts(), float)
-            assert shown == pytest.approx(claims["measured"].to_numpy(), rel=1e-3)
+    for width in (1280, 360):
+        page = browser.new_page(viewport={"width": width, "height": 740}, offline=True)
+        page.goto((folder / "index.html").as_uri())
+        assert page.inner_text(".verdict") == f"All {len(claims)} claims hold."
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 12
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        verdicts = page.locator("[data-column=Verdict]")
+        assert verdicts.all_inner_texts() == ["pass"] * len(claims)
+        assert max(verdicts.evaluate_all("cells => cells.map(c => c.getBoundingClientRect().right)")) <= width
+        shown = np.array(page.locator("[data-column=Measured]").all_inner_texts(), float)
+        assert shown == pytest.approx(claims["measured"].to_numpy(), rel=1e-3)
