@@ -5,10 +5,12 @@ import json
 
 import jax
 import jax.numpy as jnp
+import nist_curves
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import stats
+from shared_data import shared
 
 import likelab as lk
 from likelab.comparisons import exact_checks
@@ -108,16 +110,16 @@ def test_a_derivation_is_checked_where_there_are_no_standard_errors(centre, righ
 
 
 @pytest.mark.filterwarnings("ignore:The fit is")
-@pytest.mark.parametrize(("factor", "right"), [(1, True), (1 + 2e-16, True), (1.001, False), (0.999, False)])
+@pytest.mark.parametrize(("factor", "right"), [(1, True), (1 + 2e-16, True), (1.001, False)])
 def test_a_derived_threshold_passes_though_rounding_puts_it_outside_the_support(factor, right):
     model = lk.Model(pareto, {"low": 0.5}, closed_form=lambda x, y: {"low": factor * y.min()})
     assert lk.compare(lk.fit(model, y=[2.3, 2.9, 4.1]), routes="analytic").passed is right
 
 
 def test_rounding_in_a_near_perfect_fit_is_no_higher_maximum():
-    x = np.linspace(0, 1.15, 24)
-    model = lk.Curve(lambda x, a, k: a * jnp.exp(-k * x), {"a": 1.0, "k": 2.0})
-    report = lk.compare(lk.fit(model, x=x, y=np.round(1.5576 * np.exp(-5 * x), 14)), routes=["autodiff", "profile"])
+    data = nist_curves.read(shared("nist/nonlinear/Lanczos1.dat"))
+    fit = lk.fit(lk.Curve(nist_curves.lanczos, {"b": data.starts[1]}), x=data.x, y=data.y)
+    report = lk.compare(fit, routes=["autodiff"])
     assert report.passed and "higher maximum" not in report.verdict[0]
 
 

@@ -122,10 +122,8 @@ def _prior(case: Case, evidence: Evidence) -> Iterator[Finding]:
         own = np.concatenate(pivots.wald(case.subject, case.level))
     # Each end's move is measured against how far that end lies from the estimate.
     shifts = np.nan_to_num(np.abs((ends - own) / (own - case.subject.values[0])), posinf=0.0).max(axis=0)
-    row, stated = (
-        int(np.argmax(shifts[: case.problem.size])),
-        case.priors or case.problem.model.priors(case.problem.design),
-    )
+    row = int(np.argmax(shifts[: case.problem.size]))
+    stated = case.priors or case.problem.model.priors(case.problem.design)
     # A wide default prior moves a skewed posterior's tail a little, and a Wald interval is a rough yardstick.
     if shifts[row] < NOTABLE_SHIFT * (1 if stated else 2) * (3 if evidence.best is None else 1):
         return

@@ -60,10 +60,8 @@ def analytic(case: Case, evidence: Evidence) -> None:
 def _built_in_closed_form(case: Case, evidence: Evidence) -> None:
     problem, y = case.problem, case.fit.fitted.y
     closed = Fitted(problem, y, closed_form.solve(problem, y), "analytic")
-    evidence.estimates["analytic"], evidence.stderrs["analytic"] = (
-        closed.values[0],
-        closed.errors(closed.solution.root)[0],
-    )
+    evidence.estimates["analytic"] = closed.values[0]
+    evidence.stderrs["analytic"] = closed.errors(closed.solution.root)[0]
     if not closed.solution.ok[0]:
         return
     record_default_intervals(case, evidence)

@@ -131,17 +131,16 @@ def _error_bars(fit: Fit) -> Floats | None:
 
 
 def _draw_bands(ax: Axes, x: Any, table: pd.DataFrame, level: float, with_new: bool) -> None:
-    shared: dict[str, Any] = {"linewidth": 0, "rasterized": len(table) > CROWD}
+    def band(columns: list[str], subject: str, **look: Any) -> None:
+        ends = table.reindex(columns=columns).to_numpy().T
+        if np.isfinite(ends).all(axis=0).any():
+            name = f"{percent(level)} band of {subject}"
+            ax.fill_between(x, *ends, label=name, linewidth=0, rasterized=len(table) > CROWD, **look)
+
     ax.plot(x, table["mean"].to_numpy(), color=BLUE, linewidth=1.8, label="fit", zorder=3)
-    if np.isfinite(ends := table.reindex(columns=["lower", "upper"]).to_numpy().T).all(axis=0).any():
-        name = f"{percent(level)} band of the curve"
-        ax.fill_between(x, *ends, color=BLUE, alpha=0.3, label=name, zorder=1.5, **shared)
-    if (
-        with_new
-        and np.isfinite(ends := table.reindex(columns=["obs_lower", "obs_upper"]).to_numpy().T).all(axis=0).any()
-    ):
-        name = f"{percent(level)} band of a new observation"
-        ax.fill_between(x, *ends, color=SKY, alpha=0.22, label=name, zorder=1, **shared)
+    band(["lower", "upper"], "the curve", color=BLUE, alpha=0.3, zorder=1.5)
+    if with_new:
+        band(["obs_lower", "obs_upper"], "a new observation", color=SKY, alpha=0.22, zorder=1)
 
 
 def _keep_to(ax: Axes, values: Floats) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from likelab.comparisons.arguments import listed
 from likelab.inference.results import Fit, checked
 from likelab.models.arrays import Floats
 from likelab.models.errors import ModelError
@@ -34,10 +35,11 @@ def chosen(names: Names, known: Sequence[str], most: int = MOST_PANELS) -> tuple
     if names is None:
         note = f"The first {most} of {len(known)} are shown; names= chooses others." if len(known) > most else ""
         return list(known[:most]), note
-    if not isinstance(names, str) and not (hasattr(names, "__len__") and len(names)):
+    asked = listed(names)
+    if not asked or not all(isinstance(name, str) for name in asked):
         raise ModelError(f"names must be one or more of {quoted(known)}; it is {names!r}.")
     rows = []
-    for name in [names] if isinstance(names, str) else names:
+    for name in asked:
         matches = [name] if name in known else [row for row in known if row.startswith(f"{name}[")]
         if not matches:
             raise ModelError(f"There is no {name!r} to plot. The names are {quoted(known)}.")
