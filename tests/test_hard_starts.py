@@ -137,13 +137,27 @@ def test_growth_against_calendar_years_follows_its_valley_over_67_powers_of_ten(
 
 
 def test_a_narrow_line_is_found_from_a_start_outside_the_spectrum():
-    x = np.linspace(650, 660, 200)
-    y = 10 + 50 * np.exp(-((x - 656.3) ** 2) / 0.02) + np.random.default_rng(0).normal(0, 2, 200)
+    x, truth = 650 + 2 * X, [50, 656.3, 0.2, 10]
+
+    def line_shape(x, a, m, w, c):
+        return a * np.exp(-0.5 * ((x - m) / w) ** 2) + c
+
+    y = line_shape(x, *truth) + 2 * NOISE
     fit = lk.fit(lk.Curve(peak, {"a": 1, "m": 1, "w": 1, "c": 1}), x=x, y=y)
-    estimate, _ = by_scipy(lambda x, a, m, w, c: a * np.exp(-0.5 * ((x - m) / w) ** 2) + c, y, [50, 656.3, 0.1, 10], x)
-    assert_allclose(fit.estimate[:4], estimate, rtol=1e-6)
+    assert_allclose(fit.estimate[:4], by_scipy(line_shape, y, truth, x)[0], rtol=1e-6)
 
 
 def test_a_curve_with_only_its_noise_free_may_fit_badly():
     fit = lk.fit(lk.Curve(lambda x, b: b * x, {"b": 1}).fix(b=-3), x=X, y=RISING)
     assert fit.estimate["sigma"] == pytest.approx(np.sqrt(np.mean((RISING + 3 * X) ** 2)))
+
+
+def test_a_second_peak_that_wanders_off_is_brought_back():
+    def two_peaks(x, a, m, s, b, n, t, exp=jnp.exp):
+        return a * exp(-(((x - m) / s) ** 2)) + b * exp(-(((x - n) / t) ** 2))
+
+    x, truth = np.linspace(0, 100, 200), [5, 30, 2, 3, 70, 1.5]
+    y = two_peaks(x, *truth, np.exp) + np.random.default_rng(1).normal(0, 0.2, 200)
+    fit = lk.fit(lk.Curve(two_peaks, {"a": 18, "m": 123, "s": 1, "b": 4, "n": 44, "t": 1.5}), x=x, y=y)
+    estimate, _ = by_scipy(lambda x, *p: two_peaks(x, *p, np.exp), y, truth, x)
+    assert_allclose(sorted(fit.estimate[["m", "n"]]), estimate[[1, 4]], rtol=1e-6)
