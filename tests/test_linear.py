@@ -223,3 +223,8 @@ def test_a_fit_prints_how_its_errors_were_made():
     fit = lk.fit(lk.Polynomial(1), data={"<b>x</b>": [1, 2, 3, 5], "y": [1, 3, 2, 6]}, x="<b>x</b>", y="y")
     assert all(word in str(fit) for word in ("least-squares", "residual_sd", "status: ok", "<b>x</b>"))
     assert "&lt;b&gt;x&lt;/b&gt;" in fit._repr_html_() and "<b>x</b>" not in fit._repr_html_()
+
+
+def test_the_noise_alone_can_be_fitted():
+    y = np.random.default_rng(5).normal(size=20)
+    assert lk.fit(lk.Gaussian().fix(mu=0), y=y).estimate["sigma"] == pytest.approx(np.sqrt(np.mean(y**2)), rel=1e-12)

@@ -35,3 +35,9 @@ def test_failed_fits_are_marked_and_not_ranked():
     assert list(table["status"]) == ["ok", "unbounded", "unidentified"]
     assert table.iloc[1:][["aic", "loo", "weight"]].isna().all().all() and table.loc["flat", "weight"] == 1
     assert "6 distinct" in table.loc["too many", "message"]
+
+
+def test_weights_come_from_aic_where_no_aicc_is_finite():
+    table = lk.select([lk.Polynomial(0), lk.Polynomial(1)], x=X[:3], y=Y[:3])
+    odds = np.exp([-sm.OLS(Y[:3], np.vander(X[:3], size)).fit().aic / 2 for size in (1, 2)])
+    np.testing.assert_allclose(table["weight"], odds / odds.sum())

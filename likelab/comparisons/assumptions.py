@@ -144,7 +144,8 @@ def examine(case: Case) -> Assumptions:
     if problem.dof < FEWEST_DOF:
         raise Unavailable("there are too few rows")
     cost = (refit_cost(problem) + problem.design.n * (60 + problem.size**2 / 2)) * (1 if fitted.solution.ok[0] else 100)
-    if (count := int(min(BUDGET / cost, REPLICATES))) < FEWEST:
+    count = int(np.clip(BUDGET / cost, FEWEST, REPLICATES))
+    if count * cost > 2 * BUDGET:
         raise Unavailable("calibrating the diagnostics on so large a problem takes minutes")
     statistics = _Statistics.of(Fit(fitted))
     batches = [statistics(fitted), *filter(None, refits(source, route_for(problem, "auto"), count, statistics))]

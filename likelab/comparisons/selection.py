@@ -57,7 +57,9 @@ def select(
     repeat = names.groupby(names).cumcount()
     distinct = names.where(repeat == 0, names.astype(str) + " #" + (repeat + 1).astype(str))
     table = pd.DataFrame(rows, pd.Index(distinct, name="model"), COLUMNS)
-    odds = np.exp((table["aicc"].min() - table["aicc"]) / 2)
+    # With very few rows no model has a finite AICc.
+    criterion = table["aicc" if np.isfinite(table["aicc"]).any() else "aic"]
+    odds = np.exp((criterion.min() - criterion) / 2)
     return table.assign(weight=odds / odds.sum())
 
 

@@ -14,7 +14,8 @@ from likelab.inference.replicates import Source, refits
 from likelab.models.arrays import Floats
 from likelab.models.problem import Problem
 
-REPLICATES, FEWEST = 4000, 100
+# With fewer replicates than ENOUGH, only Wald's coverage is measured, and the score's moments are not checked.
+REPLICATES, ENOUGH, FEWEST = 4000, 100, 20
 # Costs are counted in operations, and never timed, so that a seed gives the same report on any machine.
 BUDGET = 1.5e10
 
@@ -24,7 +25,9 @@ def refit_cost(problem: Problem) -> float:
     n, size = problem.design.n, problem.size
     if problem.basis and problem.least_squares:
         return n * (30.0 + 2 * size)
-    return n * (300.0 + 10 * size**2) + 3000.0 * size
+    # A curve's derivatives take several arrays of rows x parameters, which is slow once they leave the cache.
+    spills = problem.least_squares and n * size > 500_000
+    return size * (n * (130.0 + size + 450 * spills) + 3000.0)
 
 
 def source_at_estimate(case: Case) -> Source:
@@ -48,7 +51,7 @@ def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
         rough = 1 if case.subject.solution.ok[0] else 100
         refit, profiles = refit * rough, len(problem.names) * (2 * refit * rough + expectation)
     methods: tuple[str, ...] = ("wald", "auto") if case.linear else ("wald", "profile", "auto")
-    if (refit + profiles) * FEWEST > BUDGET:
+    if (refit + profiles) * ENOUGH > BUDGET:
         profiles, methods = 0.0, methods if case.linear else ("wald",)
     count = int(min(BUDGET / (refit + profiles), REPLICATES)) // FEWEST * FEWEST
     if not count:
@@ -74,7 +77,7 @@ def simulation(case: Case, evidence: Evidence) -> None:
         evidence.findings.append(Finding(sentence, "scaled"))
     if case.linear and route != "firth":
         evidence.checks += [_exact_moments(case, source, count), _exact_coverage(case, run)]
-    elif regularity(case.subject).rule is not None:
+    elif count >= ENOUGH and regularity(case.subject).rule is not None:
         evidence.checks.append(_score_moments(case, source, count))
 
 
@@ -111,7 +114,7 @@ def _exact_coverage(case: Case, run: Run) -> Check:
 def _score_moments(case: Case, source: Source, count: int) -> Check:
     """In any regular model the score has mean 0 and variance equal to the information, if sampler and density agree."""
     problem, root = case.problem, case.subject.solution.root
-    count = min(count, max(FEWEST, 20_000_000 // (problem.design.n * problem.size)))
+    count = min(count, max(ENOUGH, 20_000_000 // (problem.design.n * problem.size)))
     objective = Objective.of(problem, source.draw(0, count)).holding(np.ones(problem.size, bool))
     local = objective.local(np.tile(source.z, (count, 1)), np.repeat(root, count, axis=0))
     terms = np.hstack([local.score, local.score**2 - local.information.diagonal(axis1=1, axis2=2)])

@@ -85,7 +85,7 @@ def _explain_start(objective: Objective) -> None:
     rows = np.flatnonzero(~np.isfinite(row_values(problem.likelihood, start, objective.data)[0]))
     what = "derivatives are not finite"
     if len(rows):
-        first = f"{problem.design.row_name(rows[0])} (y = {objective.y[0, rows[0]]:g}"
+        first = f"{problem.design.row_name(int(rows[0]))} (y = {objective.y[0, rows[0]]:g}"
         what = f"value is not finite in {first}; {len(rows):,} rows in all)"
     raise ModelError(
         f"At the start of {quoted(problem.layout.shapes)}, and everywhere tried around it, the log-likelihood's "

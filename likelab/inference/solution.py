@@ -154,7 +154,7 @@ class Solution:
 def lengths(vectors: Floats) -> Floats:
     """The length along the last axis, also where the squares would overflow or vanish."""
     if 0 < vectors.size <= 64:
-        return np.hypot.reduce(vectors, axis=-1, initial=0.0)
+        return np.asarray(np.hypot.reduce(vectors, axis=-1, initial=0.0))
     length = np.sqrt(np.einsum("...k,...k->...", vectors, vectors))
     extreme = (length < 1e-140) | (length > 1e140)
     if extreme.any():

@@ -274,7 +274,7 @@ def _refuse(bad: np.ndarray, array: np.ndarray, source: Any, name: str, why: str
     if not bad.any():
         return
     place = tuple(np.argwhere(bad)[0])
-    where = _row_name(source.index if isinstance(source, pd.Series) else None, place[0])
+    where = _row_name(source.index if isinstance(source, pd.Series) else None, int(place[0]))
     if stacked and len(place) == 2:
         where = f"data set {place[0]}, row {place[1]}"
     cell = array[place]
