@@ -112,8 +112,8 @@ def test_memory_beyond_the_estimates_does_not_grow_with_the_replicates():
         tracemalloc.stop()
         return used
 
-    # Keeping the data would take 1,600 bytes a replicate.
-    assert peak(200_000) - peak(50_000) < 150_000 * 200
+    # Both are large enough for the largest tasks. Keeping the data would take 1,600 bytes a replicate.
+    assert peak(800_000) - peak(200_000) < 600_000 * 200
 
 
 def test_an_interrupt_stops_a_long_study_at_once():
