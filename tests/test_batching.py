@@ -20,5 +20,5 @@ def test_old_kernels_are_dropped_when_memory_maps_run_short(monkeypatch):
     double = batching.compiled(lambda values: traces.append(len(values)) or 2 * values)
     for size, crowded in ((1, False), (1, False), (2, True), (1, False)):
         monkeypatch.setattr(batching, "_short_of_memory_maps", lambda crowded=crowded: crowded)
-        assert list(double(np.ones(size))) == [2] * size
+        assert list(np.asarray(double(np.ones(size)))) == [2] * size
     assert traces == [1, 2, 1]
