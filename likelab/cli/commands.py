@@ -62,7 +62,7 @@ def fit(
         dataset = read_dataset(data, form)
         result = _fitted(model, dataset, method, json)
         # Exact intervals are a formula; the others take seconds to compile.
-        exact = result.problem.basis and result.problem.least_squares and result.status == "ok"
+        exact = result.problem.linear and result.status == "ok"
         # A derived quantity is shown only among the intervals, so having one asks for them.
         if not methods and (exact or level is not None or result.model.quantities):
             methods = ["auto"]

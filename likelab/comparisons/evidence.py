@@ -79,7 +79,7 @@ class Case:
 
     @property
     def linear(self) -> bool:
-        return self.problem.basis is not None and self.problem.least_squares
+        return self.problem.linear
 
     @functools.cached_property
     def optimised(self) -> Fitted:

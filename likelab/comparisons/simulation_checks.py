@@ -23,7 +23,7 @@ BUDGET = 1.5e10
 def refit_cost(problem: Problem) -> float:
     """Roughly the nanoseconds that simulating and fitting one data set takes on one core."""
     n, size = problem.design.n, problem.size
-    if problem.basis and problem.least_squares:
+    if problem.linear:
         return n * (30.0 + 2 * size)
     # A curve's derivatives take several arrays of rows x parameters, which is slow once they leave the cache.
     spills = problem.least_squares and n * size > 500_000

@@ -77,7 +77,7 @@ def _rescaled_noise(fitted: Fitted, root: Floats) -> Floats:
 def _analytic(fitted: Fitted) -> Floats:
     problem = fitted.problem
     if problem.model.closed_form_cov is None:
-        if not (problem.basis and problem.least_squares):
+        if not problem.linear:
             raise ModelError(
                 "There is no analytic covariance: give the model one with closed_form_cov=, or use 'hessian'."
             )

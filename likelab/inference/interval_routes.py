@@ -64,10 +64,6 @@ def check_method(method: str) -> None:
     one_of("The interval method", method, METHODS)
 
 
-def _is_linear(fitted: Fitted) -> bool:
-    return bool(fitted.problem.basis) and fitted.problem.least_squares
-
-
 class _Plan(NamedTuple):
     """The rows that have a formula, and for the others the likelihood to profile."""
 
@@ -84,12 +80,12 @@ def _plan(fitted: Fitted, method: str) -> _Plan:
     size = fitted.problem.size
     sole, linear = fitted.structure()
     sole = np.concatenate([np.full(size, -1), sole if method not in ("wald", "bootstrap") else sole * 0 - 1])
-    if method == "exact" and not _is_linear(fitted):
+    if method == "exact" and not fitted.problem.linear:
         raise ModelError(
             "Exact intervals exist only for uncensored Gaussian, Polynomial and Linear fits. Use method='auto'."
         )
     constant = np.append(np.zeros(size, bool), _constant(fitted))
-    if method in ("exact", "auto") and _is_linear(fitted):
+    if method in ("exact", "auto") and fitted.problem.linear:
         return _Plan("exact", np.concatenate([np.ones(size, bool), linear]), sole, constant)
     return _Plan(method if method in FORMULAS else None, np.full(len(sole), method in FORMULAS), sole, constant)
 

@@ -78,7 +78,7 @@ class _Jackknife(Objective):
 def loo(fit: Fit) -> LeftOut:
     problem, fitted = fit.problem, fit.fitted
     errors = np.ones(fit.n) if problem.design.yerr is None else problem.design.yerr
-    if problem.basis and problem.least_squares:
+    if problem.linear:
         densities, misses = _by_leverage(fit, closed_form.factorisation(problem).leverage(), errors)
         return _totals(densities, misses / errors, "exact")
     affordable = max(min(MOST_ROWS // fit.n, MOST_WORK // fitted.objective.work), FEWEST_REFITS)

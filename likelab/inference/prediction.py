@@ -63,7 +63,7 @@ def predict(
     dof = problem.dof if problem.free_noise and covariance not in AT_THE_ESTIMATE else np.inf
     targets, method = None if covariance else curve.targets(points), "delta"
     knots = _knots(fitted, points, len(mean))
-    if problem.basis and problem.least_squares and not covariance:
+    if problem.linear and not covariance:
         method = "exact"
     elif targets and fitted.route != "firth" and len(knots):
         method = "profile"

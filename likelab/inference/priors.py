@@ -88,7 +88,7 @@ def priors_for(fitted: Fitted, given: Mapping[str, Any] | None) -> Priors:
 
     centre, scale = _place_and_size(fitted)
     by_log = ~stated & (np.arange(problem.size) == problem.size - 1) & problem.has_noise
-    flat = stated | (problem.basis is not None and problem.least_squares)
+    flat = stated | problem.linear
     width = np.where(flat, np.inf, np.where(by_log, LOG_NOISE_WIDTH, WIDTH * scale))
     for k in np.flatnonzero(~stated):
         text = (

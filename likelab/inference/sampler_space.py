@@ -116,7 +116,7 @@ def _from_squares(top: Array, estimate: Array, whiten: Array, n: Array, z: Array
 def _log_likelihood(fitted: Fitted) -> Partial:
     """A linear model's is exactly known from its sufficient statistics, so its cost does not grow with the rows."""
     problem, solution = fitted.problem, fitted.solution
-    if not (problem.basis and problem.least_squares and solution.ok[0]):
+    if not (problem.linear and solution.ok[0]):
         return Partial(_sum_of_rows, problem.likelihood, fitted.objective.y[0])
     n = np.float64(problem.design.n) if problem.has_noise else None
     return Partial(_from_squares, solution.loglik[0], solution.z[0], np.linalg.inv(solution.root[0]), n)

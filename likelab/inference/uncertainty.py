@@ -63,7 +63,7 @@ def bias(fit: Fit, *, method: str = "auto", replicates: int = REPLICATES, seed: 
     one_of("method", method, ("auto", "exact", "cox-snell", "bootstrap"))
     if fit.method == "firth":
         raise ModelError("A Firth fit has had its bias removed, and takes no second correction.")
-    linear = problem.basis is not None and problem.least_squares
+    linear = problem.linear
     if method == "exact" and not linear:
         raise ModelError("The exact bias is known only for uncensored Gaussian, Polynomial and Linear fits.")
     methods: Any = method

@@ -83,6 +83,11 @@ class Problem:
         return self.model.returns_mean and self.design.censored is None
 
     @property
+    def linear(self) -> bool:
+        """Whether this is a built-in model on uncensored data, for which the exact theory holds."""
+        return self.basis is not None and self.least_squares
+
+    @property
     def has_noise(self) -> bool:
         """Whether the last parameter is the scale of a curve's noise."""
         return self.model.noise in self.layout.shapes
