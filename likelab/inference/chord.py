@@ -6,13 +6,12 @@ estimate: the chord method. A search whose steps do not shrink fast is left for 
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from likelab.inference.batching import kernel
 from likelab.inference.constrained import Targets
-from likelab.inference.objective import Objective
+from likelab.inference.objective import Objective, total, value_and_gradient
 from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit
 from likelab.models.arrays import Array, Floats, Ints, quietly
@@ -37,9 +36,7 @@ def suits(objective: Objective) -> bool:
 @kernel
 def _value_and_gradient(shared: tuple[Likelihood, Partial | None], z: Array, y: Array) -> tuple[Array, Array]:
     likelihood, penalty = shared
-    return jax.value_and_grad(
-        lambda point: likelihood.rows(point, y).sum() + (0.0 if penalty is None else penalty(likelihood, point, y))
-    )(z)
+    return value_and_gradient(lambda point: total(likelihood, penalty, point, y), z)
 
 
 def chord_summit(objective: Objective, targets: Targets, psi: Floats, start: Floats, root: Floats) -> Summit:

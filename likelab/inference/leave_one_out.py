@@ -4,14 +4,13 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from likelab.inference import chord, closed_form, diagnosis
 from likelab.inference.batching import kernel
 from likelab.inference.fitted import Fitted
-from likelab.inference.objective import Local, Objective, second_order
+from likelab.inference.objective import Local, Objective, second_order, value_and_gradient
 from likelab.inference.results import Fit
 from likelab.inference.solution import Cause
 from likelab.inference.solver import Summit, climb
@@ -41,7 +40,7 @@ def _value(likelihood: Likelihood, z: Array, y: Array, row: Array) -> Array:
 
 @kernel
 def _first_order(likelihood: Likelihood, z: Array, y: Array, row: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(_others, 1)(likelihood, z, y, row)
+    return value_and_gradient(lambda point: _others(likelihood, point, y, row), z)
 
 
 @kernel

@@ -35,9 +35,17 @@ class Local(NamedTuple):
     """For a curve, ``J' f'' / sigma**2``, with ``f''`` the mean's second derivative along the heading asked for."""
 
 
+def value_and_gradient(function: Any, z: Array) -> tuple[Array, Array]:
+    """In reverse mode, unless ``function`` has a loop of unknown length, as adaptive solvers do: JAX refuses those."""
+    try:
+        return jax.value_and_grad(function)(z)
+    except ValueError:
+        return along(function, z, jnp.eye(z.size))
+
+
 def second_order(function: Any, z: Array, basis: Array) -> tuple[Array, Array, Array]:
     """The value, gradient and Hessian of ``function`` at ``z``, along the columns of ``basis``."""
-    (value, slope), (_, change) = along(jax.value_and_grad(function), z, basis)
+    (value, slope), (_, change) = along(lambda point: value_and_gradient(function, point), z, basis)
     hessian = basis.T @ change
     return value, slope @ basis, (hessian + hessian.T) / 2
 
@@ -50,7 +58,7 @@ def _with_best_noise(likelihood: Likelihood, z: Array, y: Array, noise_range: Ar
     return jnp.append(z[:-1], jnp.clip(jnp.sqrt(jnp.mean(residuals**2)), noise_range[0], noise_range[1]))
 
 
-def _total(likelihood: Likelihood, penalty: Partial | None, z: Array, y: Array) -> Array:
+def total(likelihood: Likelihood, penalty: Partial | None, z: Array, y: Array) -> Array:
     return likelihood.rows(z, y).sum() + (0.0 if penalty is None else penalty(likelihood, z, y))
 
 
@@ -58,7 +66,7 @@ def _total(likelihood: Likelihood, penalty: Partial | None, z: Array, y: Array) 
 def _value(shared: tuple[Likelihood, Partial | None], z: Array, y: Array, noise_range: Array) -> Array:
     if shared[0].free_noise:
         z = _with_best_noise(shared[0], z, y, noise_range)
-    return _total(*shared, z, y)
+    return total(*shared, z, y)
 
 
 @kernel
@@ -68,7 +76,7 @@ def _local(
     likelihood, penalty = shared
     if likelihood.free_noise:
         z = _with_best_noise(likelihood, z, y, noise_range)
-    value, score, hessian = second_order(lambda point: _total(likelihood, penalty, point, y), z, basis)
+    value, score, hessian = second_order(lambda point: total(likelihood, penalty, point, y), z, basis)
     guide, bend = -hessian, jnp.zeros_like(z)
     if likelihood.least_squares and penalty is None:
         guide = gaussian_information(likelihood, z, basis)

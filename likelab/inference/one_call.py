@@ -25,18 +25,14 @@ PLAIN = re.compile(
 )
 
 
-def is_plain(function: Callable[..., Any], *examples: Any) -> bool:
-    """Whether ``function`` is known to consist of operations that XLA emits in line."""
-
-    def plain(jaxpr: Any) -> bool:
-        return all(
-            PLAIN.fullmatch(equation.primitive.name)
-            and all(atom.aval.size <= MOST_ELEMENTS for atom in [*equation.invars, *equation.outvars])
-            and all(plain(inner) for inner in jax.tree.leaves(equation.params) if hasattr(inner, "eqns"))
-            for equation in jaxpr.eqns
-        )
-
-    return platform() == "cpu" and plain(jax.make_jaxpr(function)(*examples))
+def is_plain(jaxpr: Any) -> bool:
+    """Whether a traced function is known to consist of operations that XLA emits in line."""
+    return platform() == "cpu" and all(
+        PLAIN.fullmatch(equation.primitive.name)
+        and all(atom.aval.size <= MOST_ELEMENTS for atom in [*equation.invars, *equation.outvars])
+        and all(is_plain(inner) for inner in jax.tree.leaves(equation.params) if hasattr(inner, "eqns"))
+        for equation in jaxpr.eqns
+    )
 
 
 def in_one_call(function: Callable[..., Array], *args: Any) -> Array:

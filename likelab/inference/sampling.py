@@ -40,14 +40,19 @@ def _chain(
     draws: int, try_one_call: bool, space: Space, acceptance: Array, seed: Array, start: Array
 ) -> tuple[Array, Array]:
     """The draws as points of the space, as coordinates and as parameters; and their statistics."""
-    run, arguments = functools.partial(_transitions, draws), (space, acceptance, seed, start)
-    plain = try_one_call and is_plain(jax.grad(space.potential), start)
+    try:
+        gradient = jax.make_jaxpr(jax.grad(space.potential))(start)
+    except ValueError:
+        # As in value_and_gradient: an adaptive solver's loop can be differentiated only in forward mode.
+        gradient = None
+    run, arguments = functools.partial(_transitions, draws, gradient is None), (space, acceptance, seed, start)
+    plain = try_one_call and gradient is not None and is_plain(gradient)
     record = in_one_call(run, *arguments) if plain else run(*arguments)
     points = record[:, : start.size]
     return jnp.stack([points, *jax.vmap(space.place)(points)[:2]]), record[:, start.size :]
 
 
-def _transitions(draws: int, space: Space, acceptance: Array, seed: Array, start: Array) -> Array:
+def _transitions(draws: int, forward: bool, space: Space, acceptance: Array, seed: Array, start: Array) -> Array:
     """A row for each draw: its point, then its statistics."""
     begin, transition = hmc(space.potential)
     state = begin(
@@ -57,6 +62,7 @@ def _transitions(draws: int, space: Space, acceptance: Array, seed: Array, start
         adapt_mass_matrix=False,
         target_accept_prob=acceptance,
         max_tree_depth=9,
+        forward_mode_differentiation=forward,
         rng_key=jax.random.key(seed),
     )
 
