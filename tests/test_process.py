@@ -58,7 +58,8 @@ def test_ctrl_c_stops_a_long_native_call_and_keeps_the_report(tmp_path):
         try:
             assert process.stderr.readline() == "started\n"
             process.send_signal(signal.SIGINT)
-            assert (process.wait(timeout=10), process.stderr.read()) == (130, "Interrupted.\n")
+            # A shell leaves its loop over files only if the command died of the signal.
+            assert (process.wait(timeout=10), process.stderr.read()) == (-signal.SIGINT, "")
         finally:
             process.kill()
     assert (tmp_path / "report.html").read_text() == "earlier"

@@ -22,7 +22,13 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
         return
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
     task = bar.add_task(label, total=total)
-    delay = threading.Timer(QUIET_SECONDS, bar.start)
+
+    def show() -> None:
+        bar.start()
+        # Ctrl-C ends the command at once, which would leave a hidden cursor hidden.
+        bar.console.show_cursor()
+
+    delay = threading.Timer(QUIET_SECONDS, show)
     delay.start()
     try:
         yield lambda amount, label=None: bar.update(task, advance=amount, description=label)
