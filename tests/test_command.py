@@ -216,7 +216,7 @@ def test_select_matches_statsmodels(run, decay):
 
 def test_select_marks_a_failure_and_shares_the_starts(run):
     result = run(f"select {DECAY} --curve b*x --start a=4,k=1,b=1 --fix c=1 --bounds k=0: --degrees 1,45")
-    assert (result.code, run(f"select {LINE} --degrees 44,45").code) == (0, 1)
+    assert (result.code, run(f"select {LINE} --degrees 1,2").code) == (1, 0)
     assert "lowest aic: a*exp(-k*x) + c" in result.out
     assert "Polynomial(45) is unidentified" in result.out
 
@@ -316,6 +316,14 @@ REFUSALS = {
     f"compare {LINE} --out absent/report.html": "absent/report.html",
     f"compare {LINE} --out .": "not a plain file",
     f"compare {LINE} --out report.pdf": ".html or .json",
+    f"compare {LINE} --out -": "--json",
+    f"compare {LINE} --out absent/": "not a plain file",
+    f"fit {LINE} --degree {10**309}": "limit",
+    f"fit {LINE} --fix self=1": "'self'",
+    f"fit {LINE} --derive 'q=w0 w1'": "the formula 'w0 w1'",
+    f"fit {DECAY} --start a=1,k=1,c=1, --bounds k=2:3,": "outside its bounds",
+    "fit lk.study.csv": "'lk.study.csv'",
+    f"{STUDY} --n 5 --intervals none,wald": "no other method",
     f"compare {LINE} --seed -1": "--seed",
     f"select {LINE}": "--degrees",
     f"select {LINE} --degrees 1-1000000000000": "limit",
@@ -332,7 +340,7 @@ REFUSALS = {
 }
 
 
-@pytest.mark.parametrize(("line", "cause"), REFUSALS.items(), ids=list(REFUSALS))
+@pytest.mark.parametrize(("line", "cause"), REFUSALS.items(), ids=[line[:100] for line in REFUSALS])
 def test_bad_input_exits_2_and_names_its_cause(run, line, cause):
     result = run(line)
     assert (result.code, result.out) == (2, "")
@@ -355,6 +363,16 @@ def test_the_report_never_replaces_standard_input(run, monkeypatch):
     with open("data") as redirected:
         monkeypatch.setattr("sys.stdin", redirected)
         assert "would overwrite" in run("compare - --x year --y seconds --out data").err
+
+
+def test_a_report_keeps_its_permissions_and_takes_no_other_formats_name(run):
+    report = lk.compare(lk.fit(lk.Gaussian(), y=[1.0, 2.0, 4.0]), routes=["analytic"])
+    with pytest.raises(lk.DataError, match=r"'r\.pdf' in \.html or \.json"):
+        report.save("r.pdf")
+    assert not Path("r.pdf").exists()
+    Path("r.json").touch(mode=0o600)
+    mode = Path("r.json").stat().st_mode
+    assert report.save("r.json").stat().st_mode == mode
 
 
 def test_a_failed_run_leaves_an_earlier_report(run):

@@ -18,5 +18,6 @@ _TERMS = {
 
 def in_command_terms(sentence: str) -> str:
     for call, option in _TERMS.items():
-        sentence = re.sub(call, option, sentence)
+        # What follows a quote is the user's own name for a column or a file.
+        sentence = re.sub(f"(?<!'){call}", option, sentence)
     return sentence

@@ -49,9 +49,9 @@ def fit(
     \b
     likelab fit decay.csv --x t --y signal --curve "a*exp(-k*x) + c" --start a=5,k=0.5,c=1
     """
-    methods = list(dict.fromkeys(values.items(intervals)))
-    if "none" in methods and (len(methods) > 1 or level is not None or model.derive):
-        raise ModelError("--intervals none goes with no other method, no --level and no --derive.")
+    methods = _interval_methods(intervals)
+    if "none" in methods and (level is not None or model.derive):
+        raise ModelError("--intervals none goes with no --level and no --derive.")
     if "bootstrap" not in methods and replicates is not None:
         raise ModelError("--replicates applies only to --intervals bootstrap.")
     settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed}
@@ -77,6 +77,13 @@ def fit(
     return Outcome(text, result.status == "ok")
 
 
+def _interval_methods(intervals: list[str] | None) -> list[str]:
+    methods = list(dict.fromkeys(values.items(intervals)))
+    if "none" in methods and len(methods) > 1:
+        raise ModelError("--intervals none goes with no other method.")
+    return methods
+
+
 def _fitted(model: ModelOptions, dataset: Dataset, method: str, json: bool) -> "Fit":
     built = model.build(dataset.predictors)
     if not json:
@@ -89,7 +96,7 @@ def compare(
     data: DataOptions,
     model: ModelOptions,
     form: FileOptions,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Save the report, as .html or .json.")] = None,
+    out: Annotated[str | None, Option(metavar="FILE", help="Save the report, as .html or .json.")] = None,
     method: Method = "auto",
     routes: Annotated[
         list[str] | None,
@@ -143,8 +150,8 @@ def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, j
         text = printing.selection_json(table, candidates.degree_list(), rows, dataset.notes)
     else:
         text = printing.selection_text(table, rows)
-    # A sweep often runs past what the data can bear, and the ranking of the other models stands.
-    return Outcome(text, bool((table["status"] == "ok").any()))
+    # A candidate that failed is not ranked, and might have been the best.
+    return Outcome(text, bool((table["status"] == "ok").all()))
 
 
 def study(
@@ -169,7 +176,7 @@ def study(
     """
     sizes = values.counts("--n", n, 1, MAX_STUDY_ROWS)
     ends = None if x_range is None else values.interval("--range", x_range)
-    methods = values.items(intervals) or ["wald", "auto"]
+    methods = _interval_methods(intervals) or ["wald", "auto"]
     settings: dict[str, Any] = {
         "truth": values.by_name("--truth", truth, values.number_or_list),
         "n": sizes if len(sizes) > 1 else sizes[0],

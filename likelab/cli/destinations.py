@@ -7,9 +7,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from likelab.comparisons.outputs import report_format
 from likelab.models.errors import DataError
-
-_REPORT_SUFFIXES = (".html", ".htm", ".json", "")
 
 
 def full_path(path: str | Path) -> Path:
@@ -17,22 +16,23 @@ def full_path(path: str | Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-def check_report(out: Path, inputs: Iterable[str | Path]) -> None:
+def check_report(out: str, inputs: Iterable[str | Path]) -> None:
+    if out == "-":
+        raise DataError("--out takes the name of a file. For the result on standard output, use --json.")
     target = Path(os.path.realpath(full_path(out)))
-    if os.path.lexists(target):
-        if not target.is_file():
-            raise DataError(f"--out {str(out)!r} is not a plain file. Give a name such as report.html.")
-        for source in inputs:
-            if _is_same_file(target, source):
-                raise DataError(f"--out {str(out)!r} would overwrite the input {str(source)!r}. Give another name.")
-        if not os.access(target, os.W_OK):
-            raise DataError(f"--out {str(out)!r} is read-only. Give another name.")
-    if out.suffix.lower() not in _REPORT_SUFFIXES:
-        raise DataError(f"--out writes HTML or JSON, so end its name in .html or .json, not {out.suffix}.")
+    exists = os.path.lexists(target)
+    if not os.path.basename(out) or (exists and not target.is_file()):
+        raise DataError(f"--out {out!r} is not a plain file. Give a name such as report.html.")
+    for source in inputs:
+        if _is_same_file(target, source):
+            raise DataError(f"--out {out!r} would overwrite the input {str(source)!r}. Give another name.")
+    if exists and not os.access(target, os.W_OK):
+        raise DataError(f"--out {out!r} is read-only. Give another name.")
+    report_format(out)
     check_folder(target.parent, out)
 
 
-def check_folder(folder: Path, shown: Path) -> None:
+def check_folder(folder: Path, shown: str | Path) -> None:
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:

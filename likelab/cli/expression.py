@@ -123,7 +123,7 @@ def _check_parameter_names(parameters: Sequence[str]) -> None:
 
 
 def _reserved(word: str) -> str:
-    return f"{word!r} is a reserved word, which a curve cannot hold. For a parameter, write '{word}_' instead."
+    return f"{word!r} is a reserved word, which a formula cannot hold. For a parameter, write '{word}_' instead."
 
 
 def _predictor_names(predictors: Sequence[str]) -> dict[str, str]:
@@ -135,11 +135,13 @@ def _predictor_names(predictors: Sequence[str]) -> dict[str, str]:
 
 def _parse(text: str) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
-        raise ModelError(f"The curve has {len(text)} characters; the limit is {MAX_CHARACTERS}. Use --model for more.")
+        raise ModelError(
+            f"The formula has {len(text)} characters; the limit is {MAX_CHARACTERS}. Use --model for more."
+        )
     if reserved := next(filter(keyword.iskeyword, re.findall(r"\w+", text)), None):
         raise ModelError(_reserved(reserved))
     if "#" in text:
-        raise ModelError("A curve cannot hold '#'. Remove it.")
+        raise ModelError("A formula cannot hold '#'. Remove it.")
     # Replacing ^ in the text, not in the tree, gives it the precedence of a power.
     source = " ".join(text.split()).replace("^", "**").replace("−", "-").replace("×", "*")
     try:
@@ -152,13 +154,13 @@ def _parse(text: str) -> ast.expr:
         if "too many nested" in reason:
             raise _too_deep() from None
         raise ModelError(
-            f"Cannot read the curve {text[:200]!r}: {reason}. "
+            f"Cannot read the formula {text[:200]!r}: {reason}. "
             "Give the right-hand side only, with * for every product, as in 'a*exp(-k*x) + c'."
         ) from None
 
 
 def _too_deep() -> ModelError:
-    return ModelError(f"The curve nests or chains more than {MAX_DEPTH} operations. Use --model for more.")
+    return ModelError(f"The formula nests or chains more than {MAX_DEPTH} operations. Use --model for more.")
 
 
 def _build(node: ast.expr, names: list[str], depth: int) -> Term:
@@ -167,7 +169,7 @@ def _build(node: ast.expr, names: list[str], depth: int) -> Term:
     match node:
         case ast.Constant(value=int() | float() as number):
             if number > sys.float_info.max:
-                raise ModelError("The curve holds a number that is too large for floating point.")
+                raise ModelError("The formula holds a number that is too large for floating point.")
             # As floats, powers of constants overflow to infinity at once instead of growing without end.
             return lambda values: float(number)
         case ast.Name(id=name) if name in names:
@@ -176,7 +178,7 @@ def _build(node: ast.expr, names: list[str], depth: int) -> Term:
             return lambda values: _CONSTANTS[name]
         case ast.Name(id=name):
             raise ModelError(
-                f"The curve uses {name!r}, which is neither a parameter nor a predictor. "
+                f"The formula uses {name!r}, which is neither a parameter nor a predictor. "
                 f"The names there are: {', '.join(names)}. If it is a parameter, give it a value in --start."
             )
         case ast.BinOp(op=ast.Pow()) if (power := _whole_number(node.right)) is not None:
@@ -192,7 +194,7 @@ def _build(node: ast.expr, names: list[str], depth: int) -> Term:
             function, operands = name, node.args
         case _:
             raise ModelError(
-                f"The curve cannot hold {_excerpt(node)}. It may use numbers, names, + - * / ^ and functions such as "
+                f"The formula cannot hold {_excerpt(node)}. It may use numbers, names, + - * / ^ and functions such as "
                 "exp(x), with no module in front. For anything else use --model."
             )
     terms = [_build(operand, names, depth + 1) for operand in operands]
@@ -215,9 +217,9 @@ def _whole_number(node: ast.expr) -> int | None:
 def _check_call(name: str, given: int) -> None:
     if name not in _ARGUMENT_COUNTS:
         raise ModelError(
-            f"{name!r} is not a function that a curve can use. For a product, write {name}*(...). "
+            f"{name!r} is not a function that a formula can use. For a product, write {name}*(...). "
             f"The functions are: {', '.join(sorted(_ARGUMENT_COUNTS))}."
         )
     needed = _ARGUMENT_COUNTS[name]
     if given != needed:
-        raise ModelError(f"{name}() takes {needed} argument{'s' * (needed > 1)}, but the curve gives it {given}.")
+        raise ModelError(f"{name}() takes {needed} argument{'s' * (needed > 1)}, but the formula gives it {given}.")

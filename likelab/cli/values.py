@@ -16,7 +16,7 @@ def items(texts: Iterable[str] | None) -> list[str]:
     found: list[str] = []
     for text in texts or ():
         depth = 0
-        for part in text.split(","):
+        for part in text.removesuffix(",").split(","):
             found.append(f"{found.pop()},{part}" if depth > 0 else part)
             depth += sum(map(part.count, "([")) - sum(map(part.count, ")]"))
     return [part.strip() for part in found]

@@ -12,7 +12,7 @@ from likelab.comparisons import assumptions, exact_checks, posterior_checks, rep
 from likelab.comparisons.arguments import listed
 from likelab.comparisons.differences import differences
 from likelab.comparisons.evidence import Case, Evidence, Finding, Unavailable
-from likelab.comparisons.outputs import strict_json, write_whole
+from likelab.comparisons.outputs import report_format, strict_json, write_whole
 from likelab.inference.progress import progress
 from likelab.inference.results import Fit, checked
 from likelab.models.arrays import quietly
@@ -156,8 +156,8 @@ class Comparison:
         return report.page(self)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the HTML page, or JSON if the name ends in ``.json``. A failure leaves an earlier file whole."""
-        return write_whole(path, self.to_json() if Path(path).suffix.lower() == ".json" else self.to_html())
+        """Write the page to a ``.html`` name, or JSON to a ``.json`` name. A failure leaves an earlier file whole."""
+        return write_whole(path, self.to_json() if report_format(path) == "json" else self.to_html())
 
     def __repr__(self) -> str:
         return report.summary(self).text()

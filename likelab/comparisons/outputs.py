@@ -5,11 +5,12 @@ import json
 import math
 import os
 import secrets
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from likelab.models.errors import DataError
 
 
 def strict_json(value: Any) -> str:
@@ -18,7 +19,8 @@ def strict_json(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
+    # The command imports this file to check --out, which must not wait for NumPy.
+    if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -44,12 +46,24 @@ def render(template: str, **context: Any) -> str:
     return _templates().get_template(template).render(context)
 
 
+def report_format(path: str | os.PathLike[str]) -> str:
+    """``"html"`` or ``"json"``, by the name's ending. A name that promises another format is refused."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in ("", ".html", ".htm", ".json"):
+        advice = " For a PDF, print the page from a browser." if suffix == ".pdf" else ""
+        raise DataError(f"A report is HTML or JSON, so end {os.fspath(path)!r} in .html or .json.{advice}")
+    return "json" if suffix == ".json" else "html"
+
+
 def write_whole(path: str | os.PathLike[str], content: str | bytes) -> Path:
     """Write beside the target and then rename, so that a failure leaves an earlier file as it was."""
     target = Path(path).expanduser().resolve()
     draft = target.with_name(f".likelab-{secrets.token_hex(4)}.tmp")
     try:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        if target.exists():
+            # A report that was kept private stays so.
+            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error

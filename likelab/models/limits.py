@@ -16,7 +16,7 @@ def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
     """Return ``value`` if it is a whole number in range."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise ModelError(f"{name} must be a whole number, not {value!r}.")
-    number = int(float(value))
+    number = int(value if isinstance(value, int) else float(value))
     if not lowest <= number <= highest:
         raise ModelError(f"{name} must be at least {lowest}, and the limit is {highest:,}; it is {number:,}.")
     return number

@@ -115,7 +115,7 @@ class Model:
 
         return NumpyroModel(f, start or {}, **options)
 
-    def derive(self, **quantities: Function) -> Self:
+    def derive(self, /, **quantities: Function) -> Self:
         """This model with more quantities, each a function of the parameters or quantities that its arguments name."""
         for function in quantities.values():
             arguments_of(function, 0)
@@ -123,7 +123,7 @@ class Model:
         model.quantities = self.quantities | quantities
         return model
 
-    def fix(self, **values: Any) -> Self:
+    def fix(self, /, **values: Any) -> Self:
         """This model with some parameters held at the given values."""
         model = copy.copy(self)
         model.fixed = self.fixed | {name: finite_array(value, f"The fixed '{name}'") for name, value in values.items()}
