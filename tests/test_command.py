@@ -105,6 +105,12 @@ def test_several_predictors_with_errors(run, decay, rescale):
     assert numbers(found["stderr"])[:2] == pytest.approx(peer.bse.tolist(), rel=1e-10)
 
 
+def test_yerr_is_a_number_if_it_has_a_point_and_otherwise_a_column(run, decay):
+    found = run("fit decay.csv --y signal --yerr 3.0 --json").json
+    assert found["stderr"] == {"mu": pytest.approx(3 / np.sqrt(len(decay)))}
+    assert "--yerr 3 is column 'err'" in run("fit decay.csv --y signal --yerr 3").err
+
+
 def test_a_curve_matches_curve_fit(run, decay):
     expected, covariance = optimize.curve_fit(
         lambda t, a, k: a * np.exp(-k * t) + 1, decay["t"], decay["signal"], [4, 1], xtol=1e-14, ftol=1e-14

@@ -1,7 +1,10 @@
 """Files as laboratories save them give the clean file's values, or a message that names the cause."""
 
+import bz2
 import datetime
+import gzip
 import io
+import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -10,7 +13,7 @@ import pytest
 from shared_data import shared
 
 from likelab.cli.tables import read_columns
-from likelab.models.errors import DataError
+from likelab.models.errors import DataError, ModelError
 
 CLEAN = [[1, 2.5], [2, -0.25], [3, 1234.5]]
 BODY = "1,2.5\n2,-0.25\n3,1234.5\n"
@@ -54,7 +57,15 @@ FORMS = {
     "savetxt with spaces": "# x, y\n" + SPACED,
     "names behind %": "% Model: beam\n% x y\n" + SPACED,
     "utf-16": ("x\ty\r\n" + BODY.replace(",", "\t")).encode("utf-16"),
-    "other encoding in the units": ("x,y\nµs,°C\n" + BODY).encode("cp1252"),
+    "footer": "x,y\n" + BODY + "\nSource: book 3,page\nExported by Ann, 3 May, room 4\n",
+    "footer between spaces": "x y\n" + SPACED + "End of the data\n",
+    "code fence": "```\nx,y\n" + BODY + "```\n",
+    "database box": "+---+---+\n| x | y |\n+---+---+\n|1|2.5|\n|2|-0.25|\n|3|1234.5|\n+---+---+\n3 rows in set\n",
+    "padded end": "x,y\n" + BODY + "\0\0\x1a",
+    "tabs after commas": ("x,y\n" + BODY).replace(",", ",\t"),
+    "# inside a cell": 'x,y,n\n1,2.5,"a\n# b"\n2,-0.25,"c"\n3,1234.5,d\n',
+    "labels that are no summary": "g,x,y\nOH,1,2.5\nSD,2,-0.25\nTX,3,1234.5\n",
+    "statistics beside the table": "x,y,,,\n1,2.5,,Mean,412\n2,-0.25,,,\n3,1234.5,,,\n",
     "R's write.table": '"x" "y"\n"1" 1 2.5\n"2" 2 -0.25\n"7" 3 1234.5\n',
     "R's row names, unquoted": "x\ty\nFiat 128\t1\t2.5\nValiant\t2\t-0.25\nVolvo\t3\t1234.5\n",
     "quotes between spaces": 'who x y\n"A B" 1 2.5\nC 2 -0.25\nD 3 1234.5\n',
@@ -93,6 +104,14 @@ def test_forms_give_the_clean_values(read, content):
         ("1,5\n2,6\n", [], {"decimal": ","}, [[1.5], [2.6]]),
         ("body mass\n1,5\n2,6\n", [], {}, [[1.5], [2.6]]),
         ("1.5\n2\n", [], {}, [[1.5], [2]]),
+        ("x,y\n1,Yes\n2,no\n", ["y"], {}, [[1], [0]]),
+        ("x,y\n7,8\n\nx,y\n" + BODY + "Total,9\n", ["x", "y"], {"lines": ["5-7"]}, CLEAN),
+        ("x,y\n1,2.5\n2,bad\n2,-0.25\n3,1234.5", ["x", "y"], {"lines": ["1-2,4", "5-"]}, CLEAN),
+        ('"Title\nx,y\n' + BODY, ["1", "2"], {"lines": ["2-"]}, CLEAN),
+        ("g,y\nMean,1\nKind,2\n", ["y"], {"lines": ["1-"]}, [[1], [2]]),
+        ('"x\n(s)",y\n' + BODY, ["x (s)", "y"], {}, CLEAN),
+        ("Date Time y\n1/13/2024 3:05 PM 7\n", ["y"], {}, [[7]]),
+        ("0,1\n" + BODY, ["0", "1"], {"header": 1}, CLEAN),
         ("y\nTRUE\nfalse\n", [], {}, [[1], [0]]),
         ("x;y\n1;1,234\n", ["y"], {"decimal": ","}, [[1.234]]),
         ("x;y\n1;1,234\n", ["y"], {"decimal": "."}, [[1234]]),
@@ -118,7 +137,22 @@ def test_choices_and_options(read, content, wanted, options, expected):
         ("y\n<0.1\n2\n3\n", {"wanted": []}, "Line 2.*'<0.1'"),
         ("g,y\nA,ND\nB,2\nC,3\n", {"wanted": ["2"]}, "Line 2.*'ND'"),
         ("y\nNA\n2\n3\n", {"wanted": []}, "Line 2.*missing"),
-        ("x,y\n" + BODY + "Total,9\n", {"wanted": ["y"]}, "Line 5.*'Total'"),
+        ("x,y\n" + BODY + "Total,9\n", {"wanted": ["y"]}, "line 5: 'Total'.*--lines"),
+        ("g,y\nTotal,9\n" + "a,1\n" * 500, {"wanted": ["y"]}, "line 2: 'Total'"),
+        ("g,y\n" + "a,1\nb,2\nSubtotal,3\n" * 2, {"wanted": ["y"]}, r"\(4, 7\)"),
+        ("g,y\na,1\nb,2\nMin,1\nMax,2\n", {"wanted": ["y"]}, "'Min', 'Max'"),
+        ("x,y\n" + BODY + "failed,failed\n", {}, "Line 5.*'failed'"),
+        ("x,y\n" + BODY + "4,FALSE\n", {}, "Line 5.*'FALSE' stands among numbers"),
+        ("x,y\n" + BODY + '4,"5', {}, "Line 5.*quotes"),
+        (",0,1\n0,1.5,2.5\n", {"wanted": ["2"]}, "pandas.*--header 1"),
+        ("x,y\n15/01/65,1\n25/01/72,2\n", {}, "Line 2.*1965 or 2065"),
+        ("x,y\n2024-01-01 10:00:00.1234567,1\n9999-12-31,2\n", {}, "Line 3"),
+        ("x,y\n1,12%\n", {}, "'12%'.*without a unit, %"),
+        ("x,y\n10:30,1\n", {}, "'10:30'.*seconds"),
+        ("x,y\n1,3\n2,<0.1\n", {}, "--censored"),
+        ("id,x,y\n#1,2,3\n", {}, "start with #"),
+        (BODY, {"lines": ["9-"]}, "past the end"),
+        (b"PK\x03\x04", {"sep": ";"}, "--sep.*workbook"),
         ("x,y\n" + BODY + "x,y\n" + BODY, {}, "Line 5.*'x'"),
         ("x,y\n" + BODY + "4,1_0\n", {}, "Line 5.*'1_0'"),
         ("x,y\n" + BODY + "4,inf\n", {}, "Line 5.*finite"),
@@ -137,7 +171,7 @@ def test_choices_and_options(read, content, wanted, options, expected):
         ("", {}, "no rows"),
         ("x,y\n", {}, "no rows"),
         (("x,y\n" + BODY).encode("utf-16-le"), {}, "no rows|no column"),
-        (("µ,y\n" + BODY).encode("cp1252"), {"wanted": ["µ"]}, "no column 'µ'.*--encoding"),
+        (("µ,y\n" + BODY).encode("cp1252"), {"wanted": ["µ"]}, "Line 1.*--encoding cp1252"),
         ("x,y\n1,–2\n2,3\n".encode("cp1252"), {}, "Line 2.*--encoding"),
         ("x,y,err\n1,2,3\n", {"wanted": ["z"]}, "no column 'z'.*'x', 'y', 'err'"),
         ("Run 12\n" + SPACED, {"wanted": ["2"]}, "Line 1.*'Run'.*--header 1"),
@@ -169,6 +203,10 @@ def test_refusals(read, content, options, message):
         ("01.02.24", "03.02.24", {"date_order": "dmy"}, "2024-02-01"),
         ("1 Feb 2024", '"February 13, 2024"', {}, "2024-02-01"),
         ("01-FEB-24", "13-FEB-24", {}, "2024-02-01"),
+        ('"Sun, 1st Sept 2024"', "2024-Oct-02", {}, "2024-09-01"),
+        ("02/2024", "03/2024", {}, "2024-02-01"),
+        ("20240201", "20240213", {"date_order": "ymd"}, "2024-02-01"),
+        ("2024-02-01 10:00 GMT", "2024-02-01 11:00 UTC", {}, "2024-02-01 10:00"),
         ("1659-02", "1659-03", {}, "1659-02-01"),
         ("2024-02-01T00:30:00.25+01:00", "2024-07-01T10:00:00Z", {}, "2024-01-31 23:30:00.25"),
     ],
@@ -190,6 +228,53 @@ def test_names_lines_and_notes(read):
         "Skipped line 3 as a row of units: 's | V'.",
         "Dropped 1 of 3 rows for missing values: line 7.",
     )
+
+
+@pytest.mark.parametrize(
+    ("content", "expected", "note"),
+    [
+        ("x,y\n#0,9\n1,2\n", [2], "line 2 behind a #"),
+        ("x,y\n1,2\nEND\n", [2], "line 3 below the table, starting with 'END'"),
+        ("x,y\n1,2\n2,3\n,5\n", [2, 3, 5], "give --lines 1-3"),
+        ("x,y\n1,20240131\n", [20240131], "--date-order ymd"),
+    ],
+)
+def test_doubts_are_noted(read, content, expected, note):
+    table = read(content, ["y"])
+    assert table.frame["y"].tolist() == expected
+    assert len(table.notes) == 1 and note in table.notes[0]
+
+
+@pytest.mark.parametrize("lines", ["0-3", "3-2", "-3", "a"])
+def test_lines_count_from_1_and_rise(read, lines):
+    with pytest.raises(ModelError, match="--lines"):
+        read(BODY, lines=[lines])
+
+
+@pytest.mark.parametrize(("suffix", "pack"), [(".gz", gzip.compress), (".bz2", bz2.compress)])
+def test_packed_files(tmp_path, monkeypatch, suffix, pack):
+    path, content = tmp_path / f"data.csv{suffix}", pack(FORMS["clean"].encode())
+    path.write_bytes(content)
+    assert read_columns(str(path), ["x", "y"]).frame.to_numpy().tolist() == CLEAN
+    monkeypatch.setattr("likelab.cli.sources.MAX_BYTES", 20)
+    with pytest.raises(DataError, match="limit of 20 bytes"):
+        read_columns(str(path), ["x", "y"])
+    path.write_bytes(content[:12])
+    with pytest.raises(DataError, match=r"Cannot read.*ended"):
+        read_columns(str(path), ["x", "y"])
+
+
+def test_unused_columns_are_not_kept_as_cells(read, monkeypatch):
+    monkeypatch.setattr("likelab.cli.sources.MAX_BYTES", 2_000_000)
+    monkeypatch.setattr("likelab.cli.grids._SAMPLE_ROWS", 5)
+    content = ("x,y" + ",z" * 98 + "\n" + (",".join(["1.5"] * 100) + "\n") * 2000).encode()
+    tracemalloc.start()
+    try:
+        assert len(read(content).frame) == 2000
+        # As cells, the file takes over 15 times its size.
+        assert tracemalloc.get_traced_memory()[1] < 6 * len(content)
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_gap_in_a_lone_column_is_noted(read):

@@ -14,7 +14,9 @@ MISSING = frozenset(
     + [error.lower() for error in SPREADSHEET_ERRORS]
 )
 _TRUTH = {"true": 1.0, "false": 0.0}
-_TYPOGRAPHY = str.maketrans("−–\u00a0\u2009\u202f\u2019", "--   '")
+# These may also name columns, so they do not show where a table starts.
+_ANSWERS = _TRUTH | {"yes": 1.0, "no": 0.0}
+_TYPOGRAPHY = str.maketrans("−–\u00a0\u2009\u202f\u2019", "--   '", "\u200b\u200e\ufeff")
 
 
 def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
@@ -25,17 +27,20 @@ def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _TO_PYTHON = {".": str.maketrans("d", "e", ", '"), ",": str.maketrans("d,", "e.", ". '")}
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-_DATE = re.compile(
-    rf"(?P<day>\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d{{4}}[-/]\d\d"
-    rf"|\d\d?[-/. ]{{0,2}}{_MONTH}[-/., ]{{0,2}}(?:\d\d){{1,2}}|{_MONTH}[-. ]{{1,2}}(?:\d\d?,? )?\d{{4}})"
-    r"(?:(?:t|,? +)(?P<clock>\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?) ?(?P<zone>z|utc|[+-]\d\d(?::?\d\d)?)?)?",
+# A mistyped number, or what instruments write in place of one.
+FAULTY_READING = re.compile(r"[-+−<>~ ]*([.,]?\d\S*|inf|n\.?d\.?|bdl|lo[dq]|err(or)?|overflow)", re.IGNORECASE)
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = f"(?:{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in _MONTHS.split())}|sept)"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}[.,]? )?"
+    rf"(?P<day>\d{{4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d{{4}}[-/]\d\d"
+    rf"|[01]\d/\d{{4}}|{_DAY}[-/. ]{{0,2}}{_MONTH}[-/., ]{{0,2}}(?:\d\d){{1,2}}"
+    rf"|{_MONTH}[-. ]{{1,2}}(?:{_DAY},? )?\d{{4}})"
+    r"(?:(?:t|,? +)(?P<clock>\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?) ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?",
     re.IGNORECASE,
 )
-_PLAIN_FORMATS = ["%Y %m %d", "%Y %m"] + [
-    layout.format(month) for layout in ("%d {} %Y", "{} %d %Y", "%d {} %y", "{} %Y") for month in ("%b", "%B")
-]
-DATE_ORDERS = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
 
 
 def is_missing(cell: str) -> bool:
@@ -43,7 +48,7 @@ def is_missing(cell: str) -> bool:
 
 
 def is_date(cell: str) -> bool:
-    return _DATE.fullmatch(cell.strip()) is not None
+    return DATE.fullmatch(cell.strip()) is not None
 
 
 def is_value(cell: str) -> bool:
@@ -65,7 +70,7 @@ def evident_marks(cells: Iterable[str]) -> Iterable[str]:
     return (marks[0] for marks in map(_possible_marks, cells) if len(marks) == 1)
 
 
-def _place(cells: pd.Series, line: int) -> str:
+def place(cells: pd.Series, line: int) -> str:
     return f"Line {line}, column {cells.name!r}: {cells[line].strip()[:60]!r}"
 
 
@@ -91,23 +96,43 @@ def parse_numbers(
     if mark is None:
         mark, notes = _settle_mark(cells, mark_elsewhere, points_may_group)
     values = np.empty(len(texts))
+    answers = []
     pattern, to_python = _NUMBER[mark], _TO_PYTHON[mark]
     for row, tidy in enumerate(map(_tidy, texts)):
         if pattern.fullmatch(tidy):
             values[row] = float(tidy.translate(to_python))
-        elif tidy in MISSING or tidy in _TRUTH:
-            values[row] = _TRUTH.get(tidy, np.nan)
+        elif tidy in MISSING:
+            values[row] = np.nan
+        elif tidy in _ANSWERS:
+            values[row] = _ANSWERS[tidy]
+            answers.append(row)
         elif _possible_marks(tidy):
             raise DataError(
-                f"{_place(cells, cells.index[row])} does not fit the column's decimal mark {mark!r}. "
+                f"{place(cells, cells.index[row])} does not fit the column's decimal mark {mark!r}. "
                 "Use one mark throughout; --decimal says which."
             )
         else:
-            raise DataError(
-                f"{_place(cells, cells.index[row])} is not a number. Correct it, or start the line with # to leave "
-                "it out. If the line holds the column names, give its number with --header."
-            )
+            raise DataError(f"{place(cells, cells.index[row])} is not a number. {_advice(tidy, texts)}")
+    # A spreadsheet's IF() leaves FALSE among measurements, where it does not mean 0.
+    if answers and not np.isin(values[~np.isnan(values)], (-1, 0, 1)).all():
+        raise DataError(
+            f"{place(cells, cells.index[answers[0]])} stands among numbers other than 0 and 1. Correct it, or leave "
+            "it out with --lines."
+        )
     return _finite(cells, values), notes
+
+
+def _advice(cell: str, column: list[str]) -> str:
+    if re.fullmatch(r"(.* )?\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?", cell):
+        return "Give times as numbers, such as seconds, or after a date, as in 2024-01-31 14:30."
+    if re.fullmatch(r"[<>≤≥]=? ?[-\d.,e]+", cell):
+        return "For a detection limit, give the limit alone, and mark the row in a column for --censored."
+    if any(map(is_value, column)):
+        return "Correct it, or leave it out with --lines. If the line holds the names, give its number with --header."
+    return (
+        "Nor is any other cell of the column. Write numbers without a unit, % or currency, dates as 2024-01-31, and "
+        "groups as columns of 0 and 1."
+    )
 
 
 def _settle_mark(cells: pd.Series, mark_elsewhere: str | None, points_may_group: bool) -> tuple[str, list[str]]:
@@ -118,11 +143,11 @@ def _settle_mark(cells: pd.Series, mark_elsewhere: str | None, points_may_group:
             continue
         if mark_elsewhere is None:
             raise DataError(
-                f"{_place(cells, line)} is ambiguous: {sign!r} may mark decimals or thousands. "
+                f"{place(cells, line)} is ambiguous: {sign!r} may mark decimals or thousands. "
                 "Give the decimal mark with --decimal . or --decimal ,"
             )
         note = (
-            f"{_place(cells, line)} is read with {sign!r} between thousands, as other columns have the decimal "
+            f"{place(cells, line)} is read with {sign!r} between thousands, as other columns have the decimal "
             f"mark {mark_elsewhere!r}. --decimal changes that."
         )
         return mark_elsewhere, [] if sign == mark_elsewhere else [note]
@@ -132,57 +157,7 @@ def _settle_mark(cells: pd.Series, mark_elsewhere: str | None, points_may_group:
 def _finite(cells: pd.Series, values: np.ndarray) -> pd.Series:
     infinite = cells.index[np.isinf(values)]
     if len(infinite):
-        raise DataError(f"{_place(cells, infinite[0])} is not a finite number. Correct it or remove the line.")
-    return pd.Series(values, index=cells.index)
-
-
-def parse_dates(cells: pd.Series, *, order: str | None) -> tuple[pd.Series, list[str]]:
-    """Read cells, indexed by line, as datetime64 with NaT where missing. Returns the values and any notes."""
-    present = cells[[not is_missing(cell) for cell in cells]]
-    parts = present.str.strip().str.extract(f"^{_DATE.pattern}$", flags=re.IGNORECASE)
-    _refuse_unread_dates(present, parts["day"])
-    dates = _parse_days(present, parts["day"], order)
-
-    zoned = parts["zone"].notna()
-    if zoned.any() and not zoned.all():
-        raise DataError(f"{_place(cells, zoned.idxmin())} has no time zone, but other rows do. Give all rows one.")
-    if parts["clock"].notna().any():
-        clocks = "1970-01-01 " + (parts["clock"].fillna("00:00") + parts["zone"].fillna("")).str.upper()
-        times = pd.to_datetime(clocks.str.replace("UTC", "Z"), format="mixed", utc=True, errors="coerce")
-        dates = dates + (times - pd.Timestamp(0, unit="s", tz="UTC").as_unit("s"))
-        _refuse_unread_dates(present, dates)
-    notes = [f"The times in column {cells.name!r} are converted to UTC."] if zoned.any() else []
-    return dates.reindex(cells.index), notes
-
-
-def _parse_days(cells: pd.Series, days: pd.Series, order: str | None) -> pd.Series:
-    """Read the days in every order of day, month and year; the orders that fit all rows must agree."""
-    distinct = days.drop_duplicates()
-    words = distinct.str.findall(r"\d+|[A-Za-z]+").str.join(" ")
-    readings = {}
-    for name in [order] if order else DATE_ORDERS:
-        reading = pd.Series(pd.NaT, index=words.index, dtype="datetime64[us]")
-        for layout in DATE_ORDERS[name] + _PLAIN_FORMATS:
-            unread = reading.isna()
-            reading[unread] = pd.to_datetime(words[unread], format=layout, errors="coerce")
-        readings[name] = reading
-
-    best = max(readings, key=lambda name: readings[name].count())
-    _refuse_unread_dates(cells, readings[best])
-    for name, reading in readings.items():
-        differs = reading != readings[best]
-        if reading.notna().all() and differs.any():
-            line = differs.idxmax()
-            raise DataError(
-                f"{_place(cells, line)} is ambiguous. Use --date-order {best} for {readings[best][line]:%d %B %Y}, "
-                f"or --date-order {name} for {reading[line]:%d %B %Y}."
-            )
-    return days.map(readings[best].set_axis(distinct))
-
-
-def _refuse_unread_dates(cells: pd.Series, parsed: pd.Series) -> None:
-    if parsed.hasnans:
         raise DataError(
-            f"{_place(cells, parsed.isna().idxmax())} is not a date in the form of the column. "
-            "Correct it, or set the order of day, month and year with --date-order."
+            f"{place(cells, infinite[0])} is not a finite number. Correct it, or leave it out with --lines."
         )
+    return pd.Series(values, index=cells.index)

@@ -1,179 +1,213 @@
-"""Cut a text file or a workbook into rows of cells."""
+"""Cut the lines of a file into rows of cells."""
 
-import codecs
 import csv
-import io
 import re
-import sys
-import warnings
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
+from itertools import compress
 from statistics import mode
 
-import pandas as pd
-import webencodings
-from python_calamine import CalamineError
+import numpy as np
 
+from likelab.cli import sources
 from likelab.cli.cells import SPREADSHEET_ERRORS, is_date, is_value
+from likelab.cli.sources import BETWEEN_CELLS
 from likelab.models.errors import DataError
 
-Row = tuple[str, ...]
+Row = Sequence[str]
 
 SPACES = " "
-SAMPLE_ROWS = 200
-# No text holds the unit separator, so cutting at it leaves each line whole.
-_ONE_COLUMN = "\x1f"
+_SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 200_000
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
-# Told by content, because instruments also give the name .xls to plain text.
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SPACED_CELL = re.compile(r'"([^"]*)"|(\d+[-/.]\d+[-/.]\d+ \d\d?:\S+|\S+)')
+_SPACED_CELL = re.compile(r'"([^"]*)"|(\d+[-/.]\d+[-/.]\d+ \d\d?:\S+(?: [AaPp][Mm]\b)?|\S+)')
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Everything in a file, uninterpreted. `rows[i]` starts on line `i + 1`."""
+    """Everything in a file, uninterpreted. Row `i` starts on line `i + 1`.
 
-    rows: list[Row]
-    comments: set[int]  # indices of the rows behind a #, which is not kept in them
+    Rows are cut when they are asked for, because a file's cells take many times the memory of its lines.
+    """
+
+    lines: list[str]
     sep: str | None  # None for a workbook
-    lines: Sequence[str] = ()
-    undecodable: bool = False  # whether some bytes were not text in the encoding given
+    comments: set[int]  # the rows behind a #, which is not kept in them
+    filled: Sequence[int]  # the other rows that hold something, within --lines
+
+    def row(self, index: int) -> Row:
+        return next(self.rows([index]))
+
+    def rows(self, indices: Iterable[int]) -> Iterator[Row]:
+        return _split(map(self.lines.__getitem__, indices), self.sep)
+
+    def is_blank(self, index: int) -> bool:
+        return index not in self.comments and not self.lines[index].strip(_blanks(self.sep))
 
 
 def read_grid(
-    source: str, wanted: Sequence[str], *, sep: str | None, decimal: str | None, sheet: str | None, encoding: str
+    source: str,
+    wanted: Sequence[str],
+    *,
+    sep: str | None,
+    decimal: str | None,
+    sheet: str | None,
+    encoding: str | None,
+    spans: Sequence[slice],
 ) -> Grid:
-    if source == "-" and sys.stdin is None:
-        raise DataError("Standard input is closed, so there is nothing to read.")
-    try:
-        content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {source!r}: {error.strerror}.") from None
-    if content.startswith(_WORKBOOK_SIGNATURES):
-        return _workbook_grid(content, sheet, decimal)
-    if sheet is not None:
+    content = sources.read_bytes(source)
+    is_workbook = content.startswith(sources.WORKBOOK_SIGNATURES)
+    if is_workbook and (sep, encoding) != (None, None):
+        raise DataError("--sep and --encoding apply to text, and this file is a workbook. Leave them out.")
+    if sheet is not None and not is_workbook:
         raise DataError("--sheet applies to workbooks, and this file is text. Leave it out.")
-    try:
-        "".encode(encoding)  # Unlike codecs.lookup, this refuses codecs that are not for text, such as hex.
-        text, _ = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "replace")
-    except (LookupError, UnicodeError):
-        raise DataError(f"--encoding {encoding!r} is not a known encoding. Try utf-8, cp1252 or utf-16.") from None
-    return _text_grid(text, sep, decimal, wanted)
+    lines = (
+        sources.sheet_lines(content, sheet, decimal)
+        if is_workbook
+        else sources.text_lines(content, encoding or "utf-8")
+    )
 
-
-def _is_comment(text: str) -> bool:
-    return text.lstrip().startswith("#") and not text.lstrip().startswith(SPREADSHEET_ERRORS)
-
-
-def _workbook_grid(content: bytes, sheet: str | None, decimal: str | None) -> Grid:
-    try:
-        # pandas leaves an argument of calamine's at a deprecated default, which concerns only merged cells.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            sheets = pd.read_excel(
-                io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
-            )
-    except CalamineError as error:
-        raise DataError(f"The file is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
-    if sheet is None:
-        chosen = [name for name, frame in sheets.items() if _holds_numbers(frame)] or list(sheets)[:1]
-    else:
-        chosen = [name for name in sheets if name.strip().casefold() == sheet.strip().casefold()]
-        chosen = chosen or [name for number, name in enumerate(sheets, 1) if str(number) == sheet]
-    if len(chosen) != 1:
-        raise DataError(f"Choose one of the workbook's sheets with --sheet: {', '.join(map(repr, sheets))}.")
-
-    # --decimal describes numbers typed as text; stored numbers must come out the same with it.
-    rows = [
-        tuple(str(cell).replace(".", decimal or ".") if isinstance(cell, float) else str(cell) for cell in row)
-        for row in sheets[chosen[0]].to_numpy().tolist()
-    ]
-    comments = {index for index, row in enumerate(rows) if _is_comment(row[0])}
-    for index in comments:
-        rows[index] = (rows[index][0].lstrip("# "), *rows[index][1:])
-    return Grid(rows, comments, sep=None)
-
-
-def _holds_numbers(sheet: pd.DataFrame) -> bool:
-    return any(is_value(str(cell)) for cell in sheet.to_numpy().flat)
-
-
-def _text_grid(text: str, sep: str | None, decimal: str | None, wanted: Sequence[str]) -> Grid:
-    lines = io.StringIO(text, newline=None).read().split("\n")
     comments = {index for index, line in enumerate(lines) if "#" in line and _is_comment(line)}
+    kept = _kept_lines(len(lines), spans, comments)
+    if not is_workbook:
+        sep = _guess_separator(lines, kept, decimal, wanted) if sep is None else _SEPARATOR_NAMES.get(sep.lower(), sep)
+        if len(sep) != 1 or sep in '"\r\n':
+            raise DataError(f"--sep takes one character, 'tab' or 'space', not {sep!r}.")
+        if sep != SPACES:
+            comments.difference_update(_join_quoted_lines(lines, kept, sep))
     for index in comments:
         # A stray quote in a comment must not open a cell.
         lines[index] = lines[index].lstrip().lstrip("#").replace('"', "")
-    sep = _guess_separator(lines, comments, decimal, wanted) if sep is None else _SEPARATOR_NAMES.get(sep.lower(), sep)
-    if len(sep) != 1 or sep in '"\r\n':
-        raise DataError(f"--sep takes one character, 'tab' or 'space', not {sep!r}.")
-    return Grid(_split_lines(lines, sep), comments, sep, lines, undecodable="\ufffd" in text)
+    blanks = _blanks(sep)
+    filled = array("q", (index for index in compress(range(len(lines)), kept) if lines[index].strip(blanks)))
+    return Grid(lines, sep, comments, filled)
 
 
-def _split_line(line: str, sep: str) -> Row:
-    if sep != SPACES:
-        return tuple(next(csv.reader([line[: csv.field_size_limit()]], delimiter=sep, skipinitialspace=True)))
-    if '"' in line or ":" in line:
-        return tuple(quoted or bare for quoted, bare in _SPACED_CELL.findall(line))
-    return tuple(line.split())
+def sample(lines: list[str], indices: Iterable[int]) -> list[int]:
+    """The first of these lines, as many as it takes to judge a file by."""
+    found, characters = [], 0
+    for index in indices:
+        found.append(index)
+        characters += len(lines[index])
+        if len(found) == _SAMPLE_ROWS or (characters > _SAMPLE_CHARACTERS and len(found) > 4):
+            break
+    return found
 
 
-def _split_lines(lines: list[str], sep: str) -> list[Row]:
+def filled_width(row: Row) -> int:
+    """The number of cells, less the empty ones at the end."""
+    return next((count for count in range(len(row), 0, -1) if row[count - 1].strip()), 0)
+
+
+def cells_at(row: Row, columns: list[int]) -> list[str]:
+    return [row[column].strip() if column < len(row) else "" for column in columns]
+
+
+def _blanks(sep: str | None) -> str:
+    """What an empty row may hold. Loggers pad a file with NUL, and DOS ends it with Ctrl-Z."""
+    return ' \t\f\v\u00a0\u3000"\x00\x1a' + (sep or BETWEEN_CELLS)
+
+
+def _is_comment(text: str) -> bool:
+    start = text.lstrip(" \t")
+    return start.startswith("#") and not start.startswith(SPREADSHEET_ERRORS)
+
+
+def _kept_lines(count: int, spans: Sequence[slice], comments: set[int]) -> list[bool]:
+    kept = np.full(count, not spans)
+    for span in spans:
+        if span.start >= count:
+            raise DataError(f"--lines names line {span.start + 1}, which is past the end of the file.")
+        kept[span] = True
+    kept[list(comments)] = False
+    return kept.tolist()
+
+
+def _split(lines: Iterable[str], sep: str | None) -> Iterator[Row]:
+    if sep is None:
+        return (line.split(BETWEEN_CELLS) for line in lines)
     if sep == SPACES:
-        return [_split_line(line, sep) for line in lines]
-    rows: list[Row] = []
-    reader = csv.reader(lines, delimiter=sep, skipinitialspace=True)
-    try:
-        for row in reader:
-            if reader.line_num > len(rows) + 1:
-                # A cell spans lines. Unless its quotes are in order, it may have swallowed rows of data.
-                spanned = lines[len(rows) : reader.line_num]
-                next(csv.reader(spanned, delimiter=sep, skipinitialspace=True, strict=True))
-                rows += [tuple(row), *[()] * (len(spanned) - 1)]
-            else:
-                rows.append(tuple(row))
-    except csv.Error as error:
-        raise DataError(f"Line {len(rows) + 1} cannot be read ({error}). Check that its quotes are closed.") from None
-    return rows
+        return map(_split_at_spaces, lines)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True)
 
 
-def _guess_separator(lines: list[str], comments: set[int], decimal: str | None, wanted: Sequence[str]) -> str:
+def _split_at_spaces(line: str) -> Row:
+    if '"' in line or ":" in line:
+        return [quoted or bare for quoted, bare in _SPACED_CELL.findall(line)]
+    return line.split()
+
+
+def _split_on_trial(line: str, sep: str) -> Row:
+    """With the wrong separator, a long line is one cell that is too large for the csv module."""
+    return next(_split([line[: csv.field_size_limit()]], sep))
+
+
+def _join_quoted_lines(lines: list[str], kept: list[bool], sep: str) -> list[int]:
+    """Move each row with a cell that spans lines onto its first line. Returns the lines that this leaves empty."""
+    emptied: list[int] = []
+    longest = csv.field_size_limit()
+    # With a line after it, a quote that the last line leaves open is found like any other.
+    if lines[-1]:
+        lines.append("")
+        kept.append(False)
+    for start in (index for index, line in enumerate(lines) if len(line) > longest or ('"' in line and kept[index])):
+        reader = csv.reader(map(lines.__getitem__, range(start, len(lines))), delimiter=sep, skipinitialspace=True)
+        try:
+            next(reader)
+            if reader.line_num > 1:
+                end = start + reader.line_num
+                # Unless the cell's quotes are in order, it may have swallowed rows of data.
+                next(csv.reader(lines[start:end], delimiter=sep, skipinitialspace=True, strict=True))
+                lines[start:end] = [" ".join(lines[start:end]), *[""] * (end - start - 1)]
+                next(_split([lines[start]], sep))
+                emptied += range(start + 1, end)
+        except csv.Error as error:
+            raise DataError(
+                f"Line {start + 1} cannot be read ({error}). Check that its quotes are closed, or leave it out with "
+                "--lines."
+            ) from None
+    return emptied
+
+
+def _guess_separator(lines: list[str], kept: list[bool], decimal: str | None, wanted: Sequence[str]) -> str:
     # The end of a file is data, however long its preamble.
-    filled = (index for index in reversed(range(len(lines))) if index not in comments and lines[index].strip())
-    sample = [lines[index] for index in islice(filled, SAMPLE_ROWS)]
+    filled = (index for index in reversed(range(len(lines))) if kept[index] and lines[index].strip())
+    # A tab after a comma or a semicolon only aligns the columns.
+    texts = {index: re.sub(r"(?<=[,;])\t+", " ", lines[index]) for index in sample(lines, filled)}
+    tail = list(texts.values())
     widths = {
-        sep: [len(row) for line in sample if len(row := _split_line(line, sep)) > 1 and any(map(is_value, row))]
+        sep: [len(row) for line in tail if len(row := _split_on_trial(line, sep)) > 1 and any(map(is_value, row))]
         for sep in ("\t", ";", "|", ",", SPACES)
     }
-    alone = [line for line in sample if is_date(line) or (is_value(line) and " " not in line.strip())]
+    alone = [line for line in tail if is_date(line) or (is_value(line) and " " not in line.strip())]
     half = max(len(alone), *map(len, widths.values())) / 2
 
     # Commas and spaces also occur inside numbers and names, so the other separators come first.
     for sep in "\t;|":
         if len(widths[sep]) > half:
             return sep
-    head = [line for line in lines[:SAMPLE_ROWS] if line.strip()]
+    head = [lines[index].lstrip(" \t#") for index in sample(lines, range(len(lines))) if lines[index].strip()]
     if len(widths[","]) > half and any(_names_columns(line, mode(widths[","])) for line in head):
         return ","
     if len(alone) > half:
         if "2" in wanted or len(set(wanted)) > 1:
             return ","
         # One name above them, or a line without a comma, shows that lines such as 1,5 are single numbers.
-        is_named = "," not in head[0] and "1" not in wanted
+        is_named = "," not in "".join(head[:1]) and "1" not in wanted
         if decimal == "," or is_named or any("," not in line or is_date(line) for line in alone):
-            return _ONE_COLUMN
+            return BETWEEN_CELLS
         raise DataError(
-            f"Line {lines.index(alone[-1]) + 1}: {alone[-1].strip()!r} may be two numbers or one decimal. "
+            f"Line {list(texts)[tail.index(alone[-1])] + 1}: {alone[-1].strip()!r} may be two numbers or one decimal. "
             "Use --sep , for two or --decimal , for one."
         )
-    spaced = [words for words in map(str.split, sample) if len(words) > 1 and all(map(_has_no_loose_comma, words))]
+    spaced = [words for words in map(str.split, tail) if len(words) > 1 and all(map(_has_no_loose_comma, words))]
     return SPACES if min(len(spaced), len(widths[SPACES])) > half else ","
 
 
 def _names_columns(line: str, width: int) -> bool:
     """Whether the line could name `width` comma-separated columns: no cell is a piece of a decimal number."""
-    cells = _split_line(line.rstrip(", "), ",")
+    cells = _split_on_trial(line.rstrip(", "), ",")
     has_word = any(word.isidentifier() for cell in cells for word in re.findall(r"\w+", cell))
     return len(cells) > 1 and width in (len(cells), line.count(",") + 1) and has_word and not re.search(r"\d,\d", line)
 

@@ -1,14 +1,16 @@
 """Read the wanted columns of a data file, as laboratories save them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from likelab.cli.cells import DATE_ORDERS, evident_marks, is_date, is_value, parse_dates, parse_numbers
-from likelab.cli.grids import SAMPLE_ROWS, Grid, read_grid
-from likelab.cli.layout import describe_lines, find_layout, fold
+from likelab.cli import values
+from likelab.cli.cells import evident_marks, is_date, is_value, parse_numbers
+from likelab.cli.dates import DATE_ORDERS, is_compact, parse_dates
+from likelab.cli.grids import read_grid, sample
+from likelab.cli.layout import Layout, describe_lines, find_layout, fold
 from likelab.models.errors import DataError
 
 _LISTED_COLUMNS = 50
@@ -43,59 +45,58 @@ def read_columns(
     header: int | None = None,
     sheet: str | None = None,
     date_order: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
+    lines: Sequence[str] | None = None,
     drop_missing: bool = False,
 ) -> Table:
     """Read columns from a text file, a workbook, or standard input if `source` is "-".
 
     `wanted` holds names or numbers counted from 1; empty, it asks for the file's only column. Those of them that
     are in `lists` are split at commas, unless a column has that very name. `header` is the line of the names, or 0
-    for none. Options left at None are worked out from the file, and where the file is ambiguous a `DataError` names
-    the option that settles it.
+    for none. `lines` holds ranges such as "2-20,23-". Options left at None are worked out from the file, and where
+    the file is ambiguous a `DataError` names the option that settles it.
     """
     if decimal not in (None, ".", ","):
         raise DataError(f"--decimal takes '.' or ',', not {decimal!r}.")
     if date_order is not None and date_order not in DATE_ORDERS:
         raise DataError(f"--date-order takes one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
-    grid = read_grid(source, wanted, sep=sep, decimal=decimal, sheet=sheet, encoding=encoding)
-    remarks = []
-    if grid.undecodable:
-        remarks = [f"Some bytes are not {encoding} text and are read as \ufffd. If they matter, try --encoding cp1252."]
-    try:
-        table = _read_table(grid, _split_lists(grid, wanted, lists, header), decimal, header, date_order, drop_missing)
-    except DataError as error:
-        raise DataError(" ".join([str(error), *remarks])) from None
-    return replace(table, notes=(*remarks, *table.notes))
+    spans = values.spans("--lines", lines)
+    grid = read_grid(source, wanted, sep=sep, decimal=decimal, sheet=sheet, encoding=encoding, spans=spans)
+    layout = find_layout(grid, wanted, header, lines_given=bool(spans))
+    if (parts := _split_lists(wanted, lists, layout.names)) != list(wanted):
+        layout = find_layout(grid, parts, header, lines_given=bool(spans))
+    return _read_table(layout, parts, decimal, date_order, drop_missing)
 
 
-def _split_lists(grid: Grid, wanted: Sequence[str], lists: Collection[str], header: int | None) -> Sequence[str]:
-    if not any("," in spelling for spelling in lists):
-        return wanted
-    names = set(map(fold, find_layout(grid, wanted, header).names))
-    split = {spelling: spelling.split(",") for spelling in lists if fold(spelling) not in names}
+def _split_lists(wanted: Sequence[str], lists: Collection[str], names: list[str]) -> list[str]:
+    split = {spelling: spelling.split(",") for spelling in lists if fold(spelling) not in map(fold, names)}
     return [part for spelling in wanted for part in split.get(spelling, [spelling])]
 
 
 def _read_table(
-    grid: Grid, wanted: Sequence[str], decimal: str | None, header: int | None, order: str | None, drop_missing: bool
+    layout: Layout, wanted: Sequence[str], decimal: str | None, order: str | None, drop_missing: bool
 ) -> Table:
-    layout = find_layout(grid, wanted, header)
     if not wanted and len(layout.names) > 1:
         raise DataError(f"The file has several columns; say which to use. {_list_columns(layout.names)}")
     positions = {spelling: _find_column(spelling, layout.names) for spelling in wanted}
     labels = _label_columns(list(positions.values()) or [0], layout.names)
 
-    marks = set(evident_marks(cell for row in layout.rows[:SAMPLE_ROWS] for cell in row))
+    grid = layout.grid
+    marks = set(evident_marks(cell for row in grid.rows(sample(grid.lines, layout.body)) for cell in row))
     mark_elsewhere = next(iter(marks)) if len(marks) == 1 else None
     # 1.234 can be a thousand only where decimal commas are at home.
     points_may_group = grid.sep not in (None, ",") and ("," in marks or (grid.sep == ";" and not marks))
 
-    lines = pd.Index(np.array(layout.lines), name="line")
+    lines = pd.Index(np.array(layout.body) + 1, name="line")
     columns, notes = {}, list(layout.notes)
-    for position, label in labels.items():
-        texts = [row[position] if position < len(row) else "" for row in layout.rows]
+    for label, texts in zip(labels.values(), layout.columns(list(labels)), strict=True):
         cells = pd.Series(texts, index=lines, name=label, dtype=object)
-        if is_date(next(filter(is_value, texts), "")):
+        compact = is_compact(texts)
+        if compact and order == "ymd":
+            cells = cells.str.replace(r"(\d{4})(\d\d)", r"\1-\2-", regex=True)
+        elif compact:
+            notes.append(f"Column {label!r} is read as numbers. If it holds dates, give --date-order ymd.")
+        if is_date(next(filter(is_value, cells), "")):
             columns[label], remarks = parse_dates(cells, order=order)
         else:
             columns[label], remarks = parse_numbers(

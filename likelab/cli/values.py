@@ -59,6 +59,18 @@ def counts(option: str, texts: Iterable[str] | None, lowest: int, highest: int, 
     return found
 
 
+def spans(option: str, texts: Iterable[str] | None) -> list[slice]:
+    """Slices for a list such as 2-20,22,25-, which counts from 1 and includes its ends."""
+    found = []
+    for part in items(texts):
+        span = re.fullmatch(r"([1-9]\d{0,11})(?: *[-–:] *([1-9]\d{0,11})?)?", part)
+        if not span or int(span[2] or span[1]) < int(span[1]):
+            raise ModelError(f"{option} takes numbers from 1 and rising ranges, as in 2-20,22,25-, not {part!r}.")
+        last = part if part.isdigit() else span[2]
+        found.append(slice(int(span[1]) - 1, int(last) if last else None))
+    return found
+
+
 def by_name(option: str, texts: Iterable[str] | None, read: Callable[[str, str], Value]) -> dict[str, Value]:
     """Values from a list such as a=5,k=0.5. `read(what, text)` reads each."""
     found = {}
