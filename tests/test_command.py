@@ -337,6 +337,8 @@ REFUSALS = {
     f"select {LINE} --degrees 1-3,2": "2 twice",
     f"select {LINE} --degrees 1.5": "whole number",
     f"{STUDY} --n 5 --replicates 1e12": "limit",
+    f"{STUDY} --n 1e7 --replicates 1e8": "--n times --replicates",
+    f"fit absent.csv --y y --x {'x,' * 501}": "columns in --x",
     f"{STUDY} --n 1e9": "limit",
     f"{STUDY} --n 1-100000": "too many",
     f"{STUDY} --n 5 --degree 1": "--range",

@@ -15,7 +15,7 @@ from likelab.cli.model_files import faults_of, model_path
 from likelab.cli.model_options import CandidateOptions, ModelOptions
 from likelab.cli.wiring import Outcome, say
 from likelab.models.errors import FitWarning, ModelError
-from likelab.models.limits import MAX_DRAWS, MAX_REPLICATES, confidence
+from likelab.models.limits import MAX_DRAWS, MAX_REPLICATES, confidence, whole_number
 
 if TYPE_CHECKING:
     from likelab.inference.results import Fit
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 LEVEL = 0.95
 MAX_SEED = 2**32 - 1
 MAX_STUDY_ROWS = 10_000_000
+MAX_STUDY_VALUES = 10**12
 _INTERVALS = "auto, exact, rstar, profile, wald, sandwich or bootstrap"
 
 Method = Annotated[str, Option(metavar="ROUTE", help="How to fit: auto, analytic, autodiff or firth.")]
@@ -185,6 +186,7 @@ def study(
         "intervals": [] if methods == ["none"] else methods,
         "level": confidence(level),
     }
+    whole_number("--n times --replicates", sum(sizes) * settings["replicates"], 1, MAX_STUDY_VALUES)
 
     with faults_of(model.files):
         built = model.build(["x"] if ends else [], "--range")

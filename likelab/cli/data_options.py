@@ -6,8 +6,10 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
+from likelab.cli import values
 from likelab.cli.wiring import say
 from likelab.models.errors import DataError
+from likelab.models.limits import MAX_PARAMETERS, whole_number
 
 
 class Dataset(NamedTuple):
@@ -35,6 +37,7 @@ class DataOptions:
             raise DataError("Say which column is the response, with --y.")
         if self.rescale and self.yerr is None:
             raise DataError("--rescale makes --yerr relative, but there is no --yerr.")
+        whole_number("The number of columns in --x", len(values.items(self.x)), 0, MAX_PARAMETERS)
 
 
 @dataclass(frozen=True)

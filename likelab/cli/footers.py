@@ -10,7 +10,7 @@ from likelab.cli.grids import Grid, Row, cells_at, filled_width
 
 _TOTAL = re.compile(r"(grand |sub-? ?)?(totals?|sum|summe|gesamt)", re.IGNORECASE)
 _STATISTIC = re.compile(r"mean|average|avg|median|mittelwert|std|std?\.? ?dev|standard deviation", re.IGNORECASE)
-# These also name states, elements and samples, so one of them alone shows nothing.
+# These also name states, elements and samples, so one of them counts only beside another or in the last row.
 _SHORT_STATISTIC = re.compile(r"n|count|sd|sem|min|max|minimum|maximum", re.IGNORECASE)
 
 
@@ -44,7 +44,8 @@ def find_summaries(rows: Mapping[int, Row]) -> dict[int, str]:
         elif _SHORT_STATISTIC.fullmatch(label) and count == 1:
             doubtful[index] = label
     found = doubtful | sure
-    return {index: found[index] for index in sorted(found) if index in sure or {index - 1, index + 1} & found.keys()}
+    telling = {*sure, max(rows), *(index + step for index in found for step in (-1, 1))}
+    return {index: found[index] for index in sorted(telling & found.keys())}
 
 
 def find_odd_ending(rows: Mapping[int, Row]) -> int | None:

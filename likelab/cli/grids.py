@@ -43,7 +43,7 @@ class Grid:
         return _split(map(self.lines.__getitem__, indices), self.sep)
 
     def is_blank(self, index: int) -> bool:
-        return index not in self.comments and not self.lines[index].strip(_blanks(self.sep))
+        return index not in self.comments and _is_blank(self.lines[index], self.sep)
 
 
 def read_grid(
@@ -79,8 +79,7 @@ def read_grid(
     for index in comments:
         # A stray quote in a comment must not open a cell.
         lines[index] = lines[index].lstrip().lstrip("#").replace('"', "")
-    blanks = _blanks(sep)
-    filled = array("q", (index for index in compress(range(len(lines)), kept) if lines[index].strip(blanks)))
+    filled = array("q", (index for index in compress(range(len(lines)), kept) if not _is_blank(lines[index], sep)))
     return Grid(lines, sep, comments, filled)
 
 
@@ -104,9 +103,9 @@ def cells_at(row: Row, columns: list[int]) -> list[str]:
     return [row[column].strip() if column < len(row) else "" for column in columns]
 
 
-def _blanks(sep: str | None) -> str:
-    """What an empty row may hold. Loggers pad a file with NUL, and DOS ends it with Ctrl-Z."""
-    return ' \t\f\v\u00a0\u3000"\x00\x1a' + (sep or BETWEEN_CELLS)
+def _is_blank(line: str, sep: str | None) -> bool:
+    """Loggers pad a file with NUL, and DOS ends it with Ctrl-Z."""
+    return not line.strip(' \t"\x00\x1a' + (sep or BETWEEN_CELLS)).strip()
 
 
 def _is_comment(text: str) -> bool:

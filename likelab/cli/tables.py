@@ -69,7 +69,8 @@ def read_columns(
 
 
 def _split_lists(wanted: Sequence[str], lists: Collection[str], names: list[str]) -> list[str]:
-    split = {spelling: spelling.split(",") for spelling in lists if fold(spelling) not in map(fold, names)}
+    folded = set(map(fold, names))
+    split = {spelling: spelling.split(",") for spelling in lists if fold(spelling) not in folded}
     return [part for spelling in wanted for part in split.get(spelling, [spelling])]
 
 
@@ -78,7 +79,8 @@ def _read_table(
 ) -> Table:
     if not wanted and len(layout.names) > 1:
         raise DataError(f"The file has several columns; say which to use. {_list_columns(layout.names)}")
-    positions = {spelling: _find_column(spelling, layout.names) for spelling in wanted}
+    folded = list(map(fold, layout.names))
+    positions = {spelling: _find_column(spelling, layout.names, folded) for spelling in wanted}
     labels = _label_columns(list(positions.values()) or [0], layout.names)
 
     grid = layout.grid
@@ -113,14 +115,14 @@ def _list_columns(names: list[str]) -> str:
     return f"The columns are {', '.join(repr(name[:60]) for name in names[:_LISTED_COLUMNS])}{rest}."
 
 
-def _find_column(spelling: str, names: list[str]) -> int:
-    spelling = spelling.strip()
+def _find_column(spelling: str, names: list[str], folded: list[str]) -> int:
+    spelling, sought = spelling.strip(), fold(spelling)
     # The exact spelling comes first, because t and T are often both there.
     found = [position for position, name in enumerate(names) if name == spelling]
-    found = found or [position for position, name in enumerate(names) if fold(name) == fold(spelling)]
+    found = found or [position for position, name in enumerate(folded) if name == sought]
     found = found or [position for position in range(len(names)) if str(position + 1) == spelling]
     if not found:
-        is_list = all(fold(part) in map(fold, names) for part in spelling.split(","))
+        is_list = all(fold(part) in folded for part in spelling.split(","))
         advice = "Only --x takes several." if is_list else "If they are misread, set --sep or --header."
         raise DataError(f"There is no column {spelling!r}. {_list_columns(names)} {advice}")
     if len(found) > 1:
