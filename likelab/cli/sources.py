@@ -38,16 +38,11 @@ def read_bytes(source: str) -> bytes:
 
 
 def text_lines(content: bytes, encoding: str) -> list[str]:
+    """Numbers are the same bytes in most encodings, so a stray µ or ° in the units need not stop the reading."""
     try:
-        text, _ = webencodings.decode(content, encoding, "strict")
+        text, _ = webencodings.decode(content, encoding, "replace")
     except LookupError:
         raise DataError(f"--encoding {encoding!r} is not a known encoding. Try utf-8, cp1252 or utf-16.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DataError(
-            f"Line {line} is not {encoding} text. If the file is text, give its encoding: --encoding cp1252 is "
-            f"usual for files from Windows. {READABLE}"
-        ) from None
     return re.split(r"\r\n?|\n", text)
 
 

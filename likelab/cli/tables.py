@@ -1,7 +1,7 @@
 """Read the wanted columns of a data file, as laboratories save them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,8 @@ from likelab.cli.layout import Layout, describe_lines, find_layout, fold
 from likelab.models.errors import DataError
 
 _LISTED_COLUMNS = 50
+
+UNDECODED = "Some bytes are not text in this encoding, and are read as \ufffd. If they matter, try --encoding cp1252."
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,15 @@ def read_columns(
         raise DataError(f"--date-order takes one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
     spans = values.spans("--lines", lines)
     grid = read_grid(source, wanted, sep=sep, decimal=decimal, sheet=sheet, encoding=encoding, spans=spans)
-    layout = find_layout(grid, wanted, header, lines_given=bool(spans))
-    if (parts := _split_lists(wanted, lists, layout.names)) != list(wanted):
-        layout = find_layout(grid, parts, header, lines_given=bool(spans))
-    return _read_table(layout, parts, decimal, date_order, drop_missing)
+    remarks = [UNDECODED] if any("\ufffd" in line for line in grid.lines) else []
+    try:
+        layout = find_layout(grid, wanted, header, lines_given=bool(spans))
+        if (parts := _split_lists(wanted, lists, layout.names)) != list(wanted):
+            layout = find_layout(grid, parts, header, lines_given=bool(spans))
+        table = _read_table(layout, parts, decimal, date_order, drop_missing)
+    except DataError as error:
+        raise DataError(" ".join([str(error), *remarks])) from None
+    return replace(table, notes=(*table.notes, *remarks))
 
 
 def _split_lists(wanted: Sequence[str], lists: Collection[str], names: list[str]) -> list[str]:
