@@ -138,7 +138,7 @@ def _derived_covariance(case: Case, evidence: Evidence) -> None:
 def autodiff(case: Case, evidence: Evidence) -> None:
     found, problem = case.optimised, case.problem
     evidence.estimates["autodiff"] = found.values[0]
-    if problem.basis or not found.solution.ok[0] or found.objective.work * problem.size > MOST_SEARCH_WORK:
+    if problem.basis or not found.solution.ok[0] or problem.load * problem.size**2 > MOST_SEARCH_WORK:
         return
     others = restart(found.objective, solver.starts(found.objective), tries=16, screened=256, steps=60)[0]
     higher = others.converged & (others.value > found.solution.loglik[0] + SAME_HEIGHT + case.slack)
@@ -211,7 +211,7 @@ def profile(case: Case, evidence: Evidence) -> None:
     problem, solution = case.problem, case.subject.solution
     if not np.isfinite(solution.loglik[0]) or solution.cause[0] == Cause.STALLED:
         raise Unavailable("the likelihood has no known maximum to profile from")
-    if problem.design.n * problem.size**3 > MOST_PROFILE_WORK:
+    if problem.load * problem.size**3 > MOST_PROFILE_WORK:
         raise Unavailable("profiling every parameter of so large a fit takes minutes; lk.intervals(fit) does it")
     found = interval_routes.table(case.subject, case.level, "profile", 0, case.seed)
     evidence.intervals["profile"] = found.lower, found.upper

@@ -20,7 +20,7 @@ def posterior(case: Case, evidence: Evidence) -> None:
         raise Unavailable("the likelihood has no known maximum to start the sampler from")
     if case.rounding > 1e-4:
         raise Unavailable("the noise is too near the rounding of y to be sampled")
-    draws = DRAWS if case.linear else int(min(BUDGET / (problem.design.n * problem.size), DRAWS)) // 100 * 100
+    draws = DRAWS if case.linear else int(min(BUDGET / (problem.load * problem.size), DRAWS)) // 100 * 100
     if draws < FEWEST_DRAWS:
         raise Unavailable("sampling so large a problem takes minutes; lk.posterior(fit) does it")
     try:

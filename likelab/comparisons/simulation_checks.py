@@ -27,7 +27,7 @@ def refit_cost(problem: Problem) -> float:
         return n * (30.0 + 2 * size)
     # A curve's derivatives take several arrays of rows x parameters, which is slow once they leave the cache.
     spills = problem.least_squares and n * size > 500_000
-    return size * (n * (130.0 + size + 450 * spills) + 3000.0)
+    return size * (problem.load * (130.0 + size + 450 * spills) + 3000.0)
 
 
 def source_at_estimate(case: Case) -> Source:
@@ -114,7 +114,7 @@ def _exact_coverage(case: Case, run: Run) -> Check:
 def _score_moments(case: Case, source: Source, count: int) -> Check:
     """In any regular model the score has mean 0 and variance equal to the information, if sampler and density agree."""
     problem, root = case.problem, case.subject.solution.root
-    count = min(count, max(ENOUGH, 20_000_000 // (problem.design.n * problem.size)))
+    count = min(count, max(ENOUGH, 20_000_000 // (problem.load * problem.size)))
     objective = Objective.of(problem, source.draw(0, count)).holding(np.ones(problem.size, bool))
     local = objective.local(np.tile(source.z, (count, 1)), np.repeat(root, count, axis=0))
     terms = np.hstack([local.score, local.score**2 - local.information.diagonal(axis1=1, axis2=2)])

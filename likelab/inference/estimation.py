@@ -58,14 +58,14 @@ def estimate(problem: Problem, y: Floats, route: str) -> Solution:
 @float64
 def _check_derivatives(problem: Problem) -> None:
     """Checking takes as long as a fit, so it is done only to explain a failure."""
-    hessian = jax.hessian(lambda z, y: problem.likelihood.rows(z, y).sum())
+    hessian = jax.jacfwd(jax.jacfwd(lambda z, y: problem.likelihood.rows(z, y).sum()))
     try:
         jax.eval_shape(hessian, problem.layout.start, np.zeros(problem.design.n))
     except (TypeError, ValueError, NotImplementedError) as error:
         raise ModelError(
             f"JAX cannot take the log-likelihood's second derivatives in {quoted(problem.layout.shapes)}: {error} "
-            "Write loops and differential equations with jax.lax.scan and a fixed number of steps, and custom "
-            "derivatives with jax.custom_jvp."
+            "Solve differential equations with jax.lax.scan, or with Diffrax and adjoint=diffrax.ForwardMode(). "
+            "Write custom derivatives with jax.custom_jvp."
         ) from error
 
 

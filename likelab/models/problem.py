@@ -31,6 +31,8 @@ from likelab.models.tracing import Program, Traced, trace
 
 # Larger arrays go to the device once; for smaller ones that costs more than sending them with each call.
 RESIDENT_ROWS = 20_000
+# Measured on ODE solvers. The steps of a loop do not fuse, so a few take as long as a whole row of a formula.
+OPERATIONS_A_ROW = 3
 CENSORING_WRAPPERS = (dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution)
 
 
@@ -194,6 +196,12 @@ class Problem:
         if self.design.censored is None or self.model.returns_mean:
             return 1
         return 1 if issubclass(next(kinds(self.likelihood.law.program.skeleton)), CLOSED_TAILS) else len(OFFSETS)
+
+    @property
+    def load(self) -> int:
+        """For budgets: how many rows of a plain formula take as long as these rows of this model."""
+        looped = 0 if self.basis else self.likelihood.law.program.looped_operations
+        return self.design.n * self.row_cost + looped // OPERATIONS_A_ROW
 
     @property
     def support_moves(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params, subjaxprs
 
 from likelab.models.arrays import Array
 from likelab.models.parts import assemble, dismantle
@@ -22,6 +22,8 @@ SINGULAR = ("pow", "log", "sqrt", "rsqrt", "div")
 PASS_INFINITY_ON = ("mul", "exp", "integer_pow", "logistic", "tanh")
 CORNERS = ("abs", "ceil", "clamp", "floor", "ge", "gt", "le", "lt", "max", "min", "sign")
 EXP_OVERFLOW = 700.0
+# How often a while loop is taken to go round, since nothing says. One inside another loop is taken to go round once.
+USUAL_TURNS = 50
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,13 @@ class Program:
         return hash((self.fingerprint, self.skeleton))
 
     def has_corners(self) -> bool:
-        return _has_corners(self.jaxpr)
+        """An adaptive solver's comparisons steer its steps, and leave no corner in its result."""
+        return _uses(self.jaxpr, CORNERS) and not _uses(self.jaxpr, ("while",))
+
+    @functools.cached_property
+    def looped_operations(self) -> int:
+        """Roughly how many numbers the function computes inside loops, such as the steps of an ODE solver."""
+        return _looped_operations(self.jaxpr, False)
 
     def sources(self) -> list[frozenset[int]]:
         """For each output array, the positions of the input arrays that it depends on."""
@@ -90,10 +98,21 @@ def dependencies(jaxpr: Any) -> list[frozenset[int]]:
     return [of(atom) for atom in jaxpr.outvars]
 
 
-def _has_corners(jaxpr: Any) -> bool:
-    return any(equation.primitive.name in CORNERS for equation in jaxpr.eqns) or any(
-        map(_has_corners, subjaxprs(jaxpr))
+def _uses(jaxpr: Any, primitives: tuple[str, ...]) -> bool:
+    return any(equation.primitive.name in primitives for equation in jaxpr.eqns) or any(
+        _uses(part, primitives) for part in subjaxprs(jaxpr)
     )
+
+
+def _looped_operations(jaxpr: Any, looping: bool) -> int:
+    count = 0
+    for equation in jaxpr.eqns:
+        name, parts = equation.primitive.name, list(jaxprs_in_params(equation.params))
+        turns = equation.params["length"] if name == "scan" else USUAL_TURNS if name == "while" and not looping else 1
+        count += turns * sum(_looped_operations(part, looping or name in ("scan", "while")) for part in parts)
+        if looping and not parts:
+            count += sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
+    return count
 
 
 def _fingerprint(jaxpr: Any, with_rules: bool) -> Hashable:
@@ -130,7 +149,11 @@ def _setting(key: str, value: Any, equation: Any, with_rules: bool) -> Hashable:
     # Two functions can agree and their custom derivatives differ. A rule calls its own function, so stop there.
     if not with_rules:
         return None
-    rule, captured, _ = value.call_wrapped(*[False] * (len(equation.invars) - equation.params["num_consts"]))
+    try:
+        rule, captured, _ = value.call_wrapped(*[False] * (len(equation.invars) - equation.params["num_consts"]))
+    except RuntimeError:
+        # Equinox marks a value that must not be differentiated by a rule that raises.
+        return None
     return _fingerprint(rule, False), _values(captured)
 
 
