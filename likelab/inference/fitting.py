@@ -1,6 +1,5 @@
 """The public calls that fit, evaluate and simulate a model."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from likelab.inference import autodiff
+from likelab.inference.alerts import warn_user
 from likelab.inference.batching import in_parallel
 from likelab.inference.display import counted
 from likelab.inference.estimation import check_support, estimate, route_for
@@ -19,7 +19,7 @@ from likelab.inference.results import Fit, Fits, checked, parameter_index, statu
 from likelab.inference.solution import Cause
 from likelab.models.arrays import Floats
 from likelab.models.data import read_data, read_design
-from likelab.models.errors import FitWarning, ModelError
+from likelab.models.errors import ModelError
 from likelab.models.limits import MAX_VALUES, whole_number
 from likelab.models.model import Model
 from likelab.models.parameters import quoted
@@ -61,7 +61,7 @@ def fit(
     design, response = read_data(y, x, data, yerr, rescale, censored)
     result = fit_problem(Problem.bind(model, design, level_of(response)), response, method)
     if result.status != "ok":
-        warnings.warn(f"The fit is {result.status}. {result.message}", FitWarning, stacklevel=2)
+        warn_user(f"The fit is {result.status}. {result.message}")
     return result
 
 
@@ -129,8 +129,7 @@ def fit_many(
     status = status_column(codes).set_axis(index)
     if codes.any():
         first = int(np.argmax(codes > 0))
-        message = f"Not every fit is ok: {counted(status)}. lk.fit on one, such as data set {first}, says why."
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warn_user(f"Not every fit is ok: {counted(status)}. lk.fit on one, such as data set {first}, says why.")
     tables = pd.DataFrame(theta, index, columns, copy=False), pd.DataFrame(errors, index, columns, copy=False)
     return Fits(model, *tables, stderr_method(problem, route), pd.Series(logliks, index, name="loglik"), status)
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
 
+from likelab.inference.alerts import warn_user
 from likelab.inference.batching import compiled, in_parallel, kernel
 from likelab.inference.fitted import Fitted, with_quantities
 from likelab.inference.interval_routes import maximum_likelihood
@@ -21,7 +21,7 @@ from likelab.inference.replicates import generator
 from likelab.inference.results import Fit, checked
 from likelab.inference.sampler_space import Space, space_for, whitened_by
 from likelab.models.arrays import Array, Floats, quietly
-from likelab.models.errors import FitWarning, ModelError
+from likelab.models.errors import ModelError
 from likelab.models.limits import MAX_CHAINS, MAX_DRAWS, MAX_VALUES, whole_number
 from likelab.models.parameters import split
 
@@ -177,8 +177,7 @@ def posterior(
     whole_number("draws x chains x parameters", draws * chains * checked(fit).problem.size, 1, MAX_VALUES // 10)
     result = sample(fit.fitted, priors, draws, chains, seed)
     if not (health := result.health).good:
-        message = f"The chains are not healthy: {health}. Give narrower priors or bounds, or take more draws."
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warn_user(f"The chains are not healthy: {health}. Give narrower priors or bounds, or take more draws.")
     return as_tree(fit.fitted, result, seed)
 
 
