@@ -108,3 +108,8 @@ def test_constant_y_has_no_errors(method):
 def test_bad_requests_are_refused_by_name(call, cause):
     with pytest.raises(lk.ModelError, match=cause):
         call()
+
+
+def test_control_characters_in_a_name_are_shown_and_not_sent_to_the_terminal():
+    shown = repr(lk.fit(lk.Linear(), x={"dose\x1b[2J": [1, 2, 3, 5]}, y=[2, 3, 5, 4]))
+    assert "\x1b" not in shown and r"dose\x1b[2J" in shown

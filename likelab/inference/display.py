@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from likelab.inference.results import Fit, Fits
 
 WIDTH = 100
+# A terminal would obey these in a column's name, and not show them.
+CONTROLS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) != "\n"}
 STDERR_METHODS = {
     "least-squares": "least-squares, RSS / (N - D) * inv(J'J)",
     "hessian": "hessian, the inverse of the observed information",
@@ -45,7 +47,7 @@ class Summary:
                 return textwrap.fill(part, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
             return f"\n{part.to_string(float_format=lambda value: number(value, digits=5))}\n"
 
-        return "\n".join([self.title, *map(shown, self.parts)]).replace("\n\n\n", "\n\n").rstrip()
+        return "\n".join([self.title, *map(shown, self.parts)]).replace("\n\n\n", "\n\n").rstrip().translate(CONTROLS)
 
     def html(self) -> str:
         def shown(part: pd.DataFrame | str) -> str:
