@@ -9,7 +9,10 @@ from scipy import special
 from likelab.inference.batching import kernel
 from likelab.inference.fitted import Fitted
 from likelab.inference.moments import fisher_root, moments, regularity
+from likelab.inference.skovgaard import FOLDED
+from likelab.inference.solution import lengths
 from likelab.models.arrays import Array, Floats
+from likelab.models.errors import ModelError
 from likelab.models.problem import Problem
 
 
@@ -48,6 +51,11 @@ def cox_snell(fitted: Fitted) -> Floats:
     objective, z = fitted.objective, fitted.solution.z
     rule = regularity(fitted).required("The Cox-Snell bias")
     root = fisher_root(objective, rule, z, fitted.solution.root)
+    if (FOLDED * lengths(root) ** 2 > lengths(fitted.solution.root) ** 2).any():
+        raise ModelError(
+            "The Cox-Snell bias is not available: the expected information is singular at this estimate, as where "
+            "two rates are equal. Use method='bootstrap'."
+        )
     of_coordinates = -root[0] @ moments(objective, rule, z, root).adjustment[0]
     amounts = fitted.gradients[0] @ of_coordinates
     if fitted.problem.quantities.labels:

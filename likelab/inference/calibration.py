@@ -12,16 +12,18 @@ import pandas as pd
 
 from likelab.inference import pivots
 from likelab.inference.alerts import warn_user
+from likelab.inference.fitted import Fitted
 from likelab.inference.mean_curve import MeanCurve
-from likelab.inference.prediction import new_errors, noise_scale
+from likelab.inference.prediction import new_errors, noise_scale, profile_reach
 from likelab.inference.results import Fit, checked
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Mask, quietly
-from likelab.models.data import read_errors, read_readings
+from likelab.models.data import Predictors, read_errors, read_readings
 from likelab.models.errors import DataError, ModelError
 from likelab.models.limits import confidence
 
 BISECTIONS = 60
+KNOTS = 9
 
 
 @quietly
@@ -42,32 +44,30 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
     curve, factor = MeanCurve(fitted), pivots.quantile(problem, confidence(level))
     ((name, known),) = problem.design.columns.items()
 
-    def mean_and_error(points: Floats) -> tuple[Floats, Floats]:
-        mean, gradient = curve.at(jax.tree.map(lambda like: points.reshape(-1, *like.shape[1:]), problem.design.x))
-        return mean, lengths(fitted.solution.spread(gradient))[0]
-
-    def allowed(points: Floats) -> Mask:
-        mean, error = mean_and_error(points)
-        return np.abs(mean - readings) <= factor * np.hypot(error, noise)
+    band = _Band(curve, fitted, factor)
 
     beyond = (np.ptp(known) or 1.0) * np.geomspace(1 / 256, 1e9, 400)
     grid = np.concatenate(
         [known.min() - beyond[::-1], np.linspace(known.min(), known.max(), 257), known.max() + beyond]
     )
-    means, errors = mean_and_error(grid)
+    means, reach = band.at(grid)
     branch = _own_branch(grid, means, known)
     cells = np.array([_crossing(grid, means, branch, reading, known, name) for reading in readings])
     rising = means[cells + 1] > means[cells]
-    estimate = _bisect(lambda points: (mean_and_error(points)[0] < readings) == rising, grid[cells], grid[cells + 1])
+    estimate = _bisect(lambda points: (band.at(points)[0] < readings) == rising, grid[cells], grid[cells + 1])
     # A pole also changes sign, without ever meeting the reading.
-    slack = 1e-6 * np.abs(means[cells + 1] - means[cells]) + 1e-12 * np.abs(readings)
-    met = np.abs(mean_and_error(estimate)[0] - readings) <= slack
+    slack = 1e-3 * np.abs(means[cells + 1] - means[cells]) + 1e-12 * np.abs(readings)
+    met = np.abs(band.at(estimate)[0] - readings) <= slack
     estimate[(cells < 0) | ~met] = np.nan
+
+    if not fitted.solution.ok[0] and np.isnan(reach[np.isfinite(means)]).any():
+        band.profile_at(_knots(known, estimate))
+        reach = band.at(grid)[1]
 
     wraps = problem.basis is not None or _is_straight(grid, means)
     starts, walls = np.empty((2, len(readings))), np.empty((2, len(readings)))
     for k, (reading, centre) in enumerate(zip(readings, estimate, strict=True)):
-        inside = np.abs(means - reading) <= factor * np.hypot(errors, noise[k])
+        inside = _allowed(means, reach, reading, factor * noise[k])
         # With no crossing, the allowed x are those around the curve's nearest approach, if that is allowed itself.
         nearest = np.argmin(np.where(branch & np.isfinite(means), np.abs(means - reading), np.inf))
         if np.isnan(centre) and inside[nearest]:
@@ -76,8 +76,12 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
         if wraps and inside[0] and inside[-1] and np.isinf(walls[:, k]).any():
             # Fieller's set is then all x, or all but a gap: either way no finite end holds.
             walls[:, k] = -np.inf, np.inf
+
+    def allowed(points: Floats) -> Mask:
+        return _allowed(*band.at(points), readings, factor * noise)
+
     lower, upper = (
-        np.where(np.isfinite(wall), _bisect(allowed, start, wall), wall)
+        np.where(allowed(start), np.where(np.isfinite(wall), _bisect(allowed, start, wall), wall), np.nan)
         for start, wall in zip(starts, walls, strict=True)
     )
     if np.isnan(estimate).any():
@@ -88,6 +92,46 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
     )
     table.attrs["notes"] = problem.design.date_notes
     return table
+
+
+class _Band:
+    """The fitted curve, and how far its confidence band reaches below and above it."""
+
+    def __init__(self, curve: MeanCurve, fitted: Fitted, factor: float) -> None:
+        self.curve, self.fitted, self.factor = curve, fitted, factor
+        self.knots, self.profiled = np.zeros(0), np.zeros((0, 2))
+
+    def _predictors(self, points: Floats) -> Predictors:
+        return jax.tree.map(lambda like: points.reshape(-1, *like.shape[1:]), self.fitted.problem.design.x)
+
+    def at(self, points: Floats) -> tuple[Floats, Floats]:
+        mean, gradient = self.curve.at(self._predictors(points))
+        if len(self.knots):
+            return mean, np.column_stack([np.interp(points, self.knots, side) for side in self.profiled.T])
+        return mean, self.factor * lengths(self.fitted.solution.spread(gradient)).T.repeat(2, axis=1)
+
+    def profile_at(self, knots: Floats) -> None:
+        """Where an estimate on a bound or at infinity leaves no standard error, interpolate the profile band."""
+        reach = profile_reach(self.curve, self.fitted, self._predictors(knots), self.factor)
+        found = ~np.isnan(reach).any(axis=1)
+        self.knots, self.profiled = knots[found], np.minimum(reach[found], 1e300)
+
+
+def _knots(known: Floats, estimate: Floats) -> Floats:
+    """Across the fitted x, however they are spaced, at the estimates, and some way beyond."""
+    shares, beyond = np.linspace(0, 1, KNOTS), np.ptp(known) * np.geomspace(1 / 8, 8, 4)
+    across = [
+        np.quantile(known, shares),
+        known.min() + np.ptp(known) * shares,
+        known.min() - beyond,
+        known.max() + beyond,
+    ]
+    found = estimate[np.isfinite(estimate)]
+    return np.unique(np.concatenate([*across, found if len(found) <= KNOTS else np.quantile(found, shares)]))
+
+
+def _allowed(mean: Floats, reach: Floats, reading: Floats, scatter: Floats) -> Mask:
+    return np.abs(mean - reading) <= np.hypot(np.where(reading < mean, *reach.T), scatter)
 
 
 def _is_straight(grid: Floats, means: Floats) -> bool:
@@ -130,8 +174,9 @@ def _walls(grid: Floats, inside: Mask, centre: float) -> tuple[float, float]:
 
 
 def _bisect(holds: Callable[[Floats], Mask], inside: Floats, outside: Floats) -> Floats:
+    resolution = np.abs(outside - inside) * 2.0 ** (2 - BISECTIONS)
     for _ in range(BISECTIONS):
         middle = (inside + outside) / 2
         kept = holds(np.where(np.isfinite(middle), middle, 0.0))
         inside, outside = np.where(kept, middle, inside), np.where(kept, outside, middle)
-    return inside
+    return np.where(np.abs(inside) < resolution, 0.0, inside)

@@ -4,6 +4,7 @@ One coordinate, the *pivot*, is solved for from the constraint. The solver sees 
 """
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,15 +15,21 @@ from jax.tree_util import Partial
 from scipy.linalg import solve_triangular
 
 from likelab.inference.ascent import ascend
+from likelab.inference.autodiff import starts
 from likelab.inference.batching import BUDGETS, kernel, platform
+from likelab.inference.diagnosis import FLAT, rounding_noise
 from likelab.inference.objective import LIGHT_WORK, Local, Objective
+from likelab.inference.restarts import stop_short
 from likelab.inference.solution import lengths
-from likelab.inference.solver import Summit, climb
+from likelab.inference.solver import Summit, climb, magnitude
 from likelab.inference.whitening import root_of
 from likelab.models.arrays import EPS, Array, Floats, Ints, Mask, quietly
 
 FEW = 32
-SETTINGS: dict[str, Any] = {"tolerance": 1e-7, "steps": 100, "damping": 0.0}
+SETTINGS: dict[str, Any] = {"tolerance": 1e-7, "damping": 0.0}
+FIRST_STEPS, FURTHER_STEPS = 30, 70
+# A fit that is this many standard errors short of its maximum is as good as finished.
+NEAR_ENOUGH = 0.05
 
 
 def one_at_a_time(count: int, work: int) -> int:
@@ -54,7 +61,7 @@ class Targets:
 
 @kernel
 def _restored(
-    function: Partial, z: Array, argument: Any, psi: Array, axis: Array, rounding: Array
+    function: Partial, z: Array, argument: Any, psi: Array, axis: Array, rounding: Array, terms: Array
 ) -> tuple[Array, Array, Array]:
     """Move along the pivot until the constraint holds. Returns the point, or NaN, with the target's derivatives."""
 
@@ -76,7 +83,9 @@ def _restored(
         unfinished, newton, (z, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0))
     )
     hessian, gradient = jax.jacfwd(lambda at: (jax.jacfwd(miss)(at),) * 2, has_aux=True)(point)
-    met = error <= rounding + 1e-12 * (jnp.abs(psi) + jnp.abs(gradient) @ jnp.abs(point))
+    # Far enough out, rounding would excuse any miss, so the excuse may grow only so much beyond the estimate's.
+    size = jnp.minimum(jnp.abs(gradient) @ jnp.abs(point), 1e6 * (jnp.abs(psi) + terms))
+    met = error <= rounding + 1e-12 * (jnp.abs(psi) + size)
     return jnp.where(met, point, jnp.nan), gradient, hessian
 
 
@@ -98,9 +107,11 @@ class _Constrained(_Held):
     pivot: Ints = field(kw_only=True)
     uses_noise: Mask = field(kw_only=True)
     rounding: Floats = field(kw_only=True)
+    terms: Floats = field(kw_only=True)
+    """The size of the terms that the target is made of, at the estimate."""
 
     def take(self, members: Ints | Mask) -> Self:
-        own = {name: getattr(self, name)[members] for name in ("psi", "pivot", "uses_noise", "rounding")}
+        own = {name: getattr(self, name)[members] for name in ("psi", "pivot", "uses_noise", "rounding", "terms")}
         return dataclasses.replace(super().take(members), targets=self.targets.take(members), **own)
 
     def keeps_noise(self) -> Mask:
@@ -115,6 +126,7 @@ class _Constrained(_Held):
             self.psi,
             axes,
             self.rounding,
+            self.terms,
             work=z.shape[1] ** 2,
         )
         z[((z < layout.low) | (z > layout.high)).any(axis=1)] = np.nan
@@ -148,7 +160,7 @@ class _Constrained(_Held):
 
 @quietly
 def constrain(
-    objective: Objective, targets: Targets, psi: Floats, pivot: Ints, gradient: Floats, z: Floats
+    objective: Objective, targets: Targets, psi: Floats, pivot: Ints, gradient: Floats, z: Floats, estimate: Floats
 ) -> Objective:
     """The objective whose members each have their target at ``psi``. Starts must have any coordinate target set."""
     held = objective.holding(np.eye(objective.problem.size, dtype=bool)[pivot])
@@ -160,8 +172,11 @@ def constrain(
     by_parameter = solve_triangular(problem.transform, gradient.T, lower=True, check_finite=False).T
     rounding = 16 * EPS * np.nan_to_num(np.vecdot(np.abs(by_parameter), np.abs(problem.to_parameters(z))))
     rounding *= problem.basis is not None
+    # A target with few digits of its own need only be met well within its error.
+    rounding += 1e-7 * np.fmin(np.abs(psi - estimate), np.abs(psi))
+    terms = np.nan_to_num(np.vecdot(np.abs(gradient), np.abs(z)), posinf=0.0)
     return _Constrained(
-        **own, targets=targets, psi=psi, pivot=pivot, uses_noise=gradient[:, -1] != 0, rounding=rounding
+        **own, targets=targets, psi=psi, pivot=pivot, uses_noise=gradient[:, -1] != 0, rounding=rounding, terms=terms
     )
 
 
@@ -194,12 +209,37 @@ def constrained_summit(objective: Objective, guesses: list[Floats]) -> Summit:
     points = np.clip(np.stack(guesses), layout.low, layout.high)
     start = points[0]
     if len(guesses) > 1:
-        start = points[np.argmax([objective.value(guess) for guess in points], axis=0), np.arange(count)]
+        values = np.array([objective.value(guess) for guess in points])
+        for value, guess in zip(values, points, strict=True):
+            # Far beyond the other guesses, a high value may be nothing but rounding.
+            if (np.abs(guess) > 1e3 * magnitude(points[0], points[-1])).any():
+                value -= 10 * rounding_noise(objective, guess)
+        start = points[np.argmax(values, axis=0), np.arange(count)]
+    first = climb if isinstance(objective, _Constrained) else functools.partial(ascend, singly=FEW)
+    summit = first(objective, start, steps=FIRST_STEPS, **SETTINGS)
+    if not summit.converged.all():
+        _finish(objective, summit, start)
+        stop_short(objective, summit, starts(objective))
     if not isinstance(objective, _Constrained):
-        return ascend(objective, start, singly=FEW, **SETTINGS)
-    summit = climb(objective, start, **SETTINGS)
+        return summit
     z, gradient, _ = objective.restored(summit.z)
     return summit._replace(z=z, root=objective.tangent(summit.root, gradient))
+
+
+def _finish(objective: Objective, summit: Summit, start: Floats) -> None:
+    """Go on with the slow fits. Most are in a valley to infinity, where one coordinate is a power of another."""
+    far = np.abs(summit.z) > 100 * magnitude(objective.problem.layout.start)
+    travelled = (far | (np.abs(np.log(summit.z / start)) > 0.5)) & (summit.z != 0) & ~objective.held
+    for in_logs, steps in ((travelled, FIRST_STEPS), (None, FURTHER_STEPS)):
+        slow = ~summit.converged & np.isfinite(summit.value) & (summit.decrement > NEAR_ENOUGH / 10)
+        if len(members := np.flatnonzero(slow if in_logs is None else slow & in_logs.any(axis=1))):
+            part, logs = objective.take(members), None if in_logs is None else in_logs[members]
+            further = climb(part, summit.z[members], steps=steps, in_logs=logs, **SETTINGS)
+            higher = further.value >= summit.value[members]
+            if logs is not None:
+                # Steps by factors soon reach sizes at which the likelihood has no digits.
+                higher &= rounding_noise(part, further.z) < FLAT
+            summit.put(members[higher], further.take(higher))
 
 
 @quietly

@@ -70,6 +70,18 @@ def doubtful(objective: Objective, summit: Summit, start: Floats) -> Mask:
     return huge
 
 
+@quietly
+def rounding_noise(objective: Objective, z: Floats) -> Floats:
+    """How much the value jitters as the last digits of the coordinates change. The median overlooks a step."""
+    (count, size), layout, rungs = z.shape, objective.problem.layout, np.arange(16)
+    inward = np.where(z - layout.low < layout.high - z, z - layout.low, z - layout.high)
+    # Right beside a bound, as in 1 + tiny, even the first digits of the distance may have been rounded away.
+    nudge = np.where(np.abs(inward) < 1e-7 * magnitude(layout.start), 1e-2 * inward, 1e-13 * z) * ~objective.held
+    points = z[:, None] + rungs[:, None] * (nudge * np.random.default_rng(0).uniform(1, 2, size))[:, None]
+    values = objective.take(np.repeat(np.arange(count), len(rungs))).value(points.reshape(-1, size))
+    return np.nan_to_num(np.median(np.abs(np.diff(values.reshape(count, -1), 4)), axis=1) / 4, posinf=0.0)
+
+
 def entangled(summit: Summit) -> Mask:
     """Searches so ill-conditioned that a direction with no effect could have passed for a curved one."""
     return any_along(lengths(summit.root) > 1e3 * np.abs(diagonals(summit.root)))
@@ -183,23 +195,24 @@ def horizon(objective: Objective, summit: Summit, start: Floats) -> Horizon:
     now = summit.z[member, axis]
     room = np.where(side == 1, layout.high[axis] - now, now - layout.low[axis])
     distance = np.minimum(3 * unit[member, axis], 0.999 * room)
-    # From very far out a step back is still at infinity, or past it on the other side, so go back all the way.
+    # From far out a step back is still at infinity, or past it on the other side, so go back all the way.
     home = magnitude(start)[member, axis]
-    returning = (sign * now < -1e3 * home) & (distance > np.abs(now) / 2)
+    returning = (sign * now < -10 * home) & (distance > np.abs(now) / 2)
     target = np.clip(np.where(returning, -sign * home, now + sign * distance), layout.low[axis], layout.high[axis])
 
-    reached = _refit_at(objective.take(member), summit.take(member), start[member], axis, target)
+    reached = refit_at(objective.take(member), summit.take(member), start[member], axis, target)
     level = (reached.value >= summit.value[member] - FLAT) & (distance > 1e-3 * unit[member, axis])
     found.level[member, side, axis] = level
     shift = np.abs(reached.z - z)
-    np.logical_or.at(found.moved, member, level[:, None] & (shift > 1e-2 * np.abs(z)) & (shift > 1e-7 * errors[member]))
+    followed = (shift > np.fmin(1e-2 * np.abs(z), 0.1 * errors[member])) & (shift > 1e-7 * errors[member])
+    np.logical_or.at(found.moved, member, level[:, None] & followed)
     for probe in np.argsort(reached.value):
         found.highest[member[probe]] = reached.z[probe]
         found.gain[member[probe]] = reached.value[probe] - summit.value[member[probe]]
     return found
 
 
-def _refit_at(objective: Objective, summit: Summit, start: Floats, axis: Ints, target: Floats) -> Summit:
+def refit_at(objective: Objective, summit: Summit, start: Floats, axis: Ints, target: Floats) -> Summit:
     """Hold each member's ``axis`` at its target, and climb with the rest until the value is as high as before."""
     z, layout, members = summit.z, objective.problem.layout, np.arange(len(axis))
     held, now = np.eye(z.shape[1], dtype=bool)[axis], z[members, axis, None]
@@ -222,7 +235,7 @@ def vanishing(objective: Objective, summit: Summit, start: Floats) -> Mask:
     found = breaks & ~objective.held & ~(lengths(summit.root) < np.abs(z))
     if found.any():
         member, axis = np.nonzero(found)
-        reached = _refit_at(objective.take(member), summit.take(member), start[member], axis, z[found] / 2)
+        reached = refit_at(objective.take(member), summit.take(member), start[member], axis, z[found] / 2)
         found[member, axis] = reached.value >= summit.value[member] - FLAT
     return found
 
@@ -247,7 +260,7 @@ def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Fl
     weights = np.log(cloud / 4 + 0.5) - np.log(np.arange(1, cloud // 4 + 1))
     weights /= weights.sum()
     best, value = z.copy(), objective.value(z)
-    centre, root = z.copy(), diagonal_matrices(corners(objective, z, start, 0.1).distance * ~objective.held)
+    centre, root = z.copy(), diagonal_matrices(_widths(objective, z, start) * ~objective.held)
     members = np.flatnonzero(~objective.held.all(axis=1))
     for _ in range(100 + 60 * size):
         if not len(members):
@@ -266,6 +279,15 @@ def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Fl
         lowest = np.where(np.isfinite(values), values, np.inf).min(axis=1)
         members = members[~(np.abs(value[members] - lowest) < 1e-10 + 100 * EPS * np.abs(lowest))]
     return _along_axes(objective, best, value, start)
+
+
+def _widths(objective: Objective, z: Floats, start: Floats) -> Floats:
+    """How far each coordinate must move to matter. A cliff on one side does not count: it would trap the cloud."""
+    ladder = _ladder(z, start)
+    falls = np.abs(_falls(objective, z, ladder))
+    enough = (np.where(np.isinf(falls), 0.0, falls).sum(axis=1) > 0.1) | np.isinf(falls).all(axis=1)
+    distance = np.take_along_axis(ladder, np.argmax(enough, axis=1)[:, None, :], axis=1)[:, 0]
+    return np.where(enough.any(axis=1), distance, magnitude(z, start))
 
 
 def _along_axes(objective: Objective, z: Floats, value: Floats, start: Floats) -> tuple[Floats, Floats]:
@@ -288,22 +310,21 @@ def _along_axes(objective: Objective, z: Floats, value: Floats, start: Floats) -
 class Corners(NamedTuple):
     """The shape of the likelihood along each axis, at the least distance where it has clearly fallen."""
 
-    distance: Floats
     kinked: Mask
     cliff: Mask
     rising: Mask
 
 
 @quietly
-def corners(objective: Objective, z: Floats, start: Floats, fall: float = FLAT) -> Corners:
+def corners(objective: Objective, z: Floats, start: Floats) -> Corners:
     unit, ladder = magnitude(z, start), _ladder(z, start)
     here, falls = objective.local(z, diagonal_matrices(unit)), _falls(objective, z, ladder)
-    enough = np.abs(falls).sum(axis=1) > np.maximum(fall, 1e3 * EPS * np.abs(here.value))[:, None, None]
+    enough = np.abs(falls).sum(axis=1) > np.maximum(FLAT, 1e3 * EPS * np.abs(here.value))[:, None, None]
     rung = np.argmax(enough, axis=1)[:, None, :]
     distance = np.take_along_axis(ladder, rung, axis=1)[:, 0]
     falls = np.take_along_axis(falls, rung[:, None], axis=2)[:, :, 0]
     smooth = np.abs(diagonals(here.information)) * (distance / unit) ** 2
     free = ~objective.held & enough.any(axis=1)
     cliff = free & np.isinf(falls).any(axis=1)
-    kinked = free & ~cliff & (falls.sum(axis=1) > 3 * smooth + fall / 10)
-    return Corners(np.where(free, distance, unit), kinked, cliff, free & (falls.min(axis=1) < -fall / 10))
+    kinked = free & ~cliff & (falls.sum(axis=1) > 3 * smooth + FLAT / 10)
+    return Corners(kinked, cliff, free & (falls.min(axis=1) < -FLAT / 10))

@@ -8,7 +8,8 @@ import numpy as np
 
 from likelab.inference.batching import kernel
 from likelab.inference.objective import Objective
-from likelab.inference.solution import Solution, lengths
+from likelab.inference.runaways import limits
+from likelab.inference.solution import Cause, Solution, lengths
 from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
 from likelab.models.problem import Problem
 from likelab.models.tracing import Traced
@@ -58,7 +59,13 @@ class Fitted:
     @functools.cached_property
     def values(self) -> Floats:
         """B x K."""
-        return np.vstack([self.solution.theta.T, self._derived[0].T]).T
+        problem, solution = self.problem, self.solution
+        values = np.vstack([solution.theta.T, self._derived[0].T]).T
+        if problem.model.quantities and (far := solution.cause == Cause.RUNAWAY.value).any():
+            values[far, problem.size :] = limits(
+                self.objective.take(far), solution.take(far), lambda theta: derived(problem, theta)[0]
+            )
+        return values
 
     @functools.cached_property
     @quietly

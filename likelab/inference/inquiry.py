@@ -1,13 +1,16 @@
 """Giving each search its status. One that did not end at a plain maximum is restarted, and then examined."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from likelab.inference import diagnosis
 from likelab.inference.ascent import with_signs_of_start
 from likelab.inference.diagnosis import FLAT
 from likelab.inference.objective import Objective
-from likelab.inference.restarts import explore, past_infinity, restart
-from likelab.inference.rivals import suspicion, unmirror
+from likelab.inference.restarts import explore, past_infinity, pull_back, restart, stop_short
+from likelab.inference.rivals import clear_gain, suspicion, unmirror
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.inference.solver import Summit, climb, magnitude
 from likelab.inference.whitening import diagonal_matrices, diagonals
@@ -73,8 +76,10 @@ class _Inquiry:
     def run(self) -> Solution:
         for test, converged_too in (
             (self._singular, True),
+            (functools.partial(self._mend, stop_short), False),
             (self._restart, False),
             (self._outclimb, True),
+            (functools.partial(self._mend, pull_back), True),
             (self._on_bound, True),
             (self._redundant, True),
             (self._runaway, False),
@@ -139,6 +144,11 @@ class _Inquiry:
                     diagnosis.spike_makers(objective, z, self.start[spiked], rows[rows.any(axis=1)]),
                 )
 
+    def _mend(self, remedy: Callable[[Objective, Summit, Floats], None], members: Ints) -> None:
+        summit = self.summit.take(members)
+        remedy(self.objective.take(members), summit, self.start[members])
+        self.summit.put(members, summit)
+
     def _restart(self, members: Ints) -> None:
         if not len(members := members[~self._merely_redundant(members)]):
             return
@@ -164,6 +174,9 @@ class _Inquiry:
             # A curve that has run off may also have left a peak or a wave behind.
             reached.converged[:] = np.isfinite(reached.value)
         self.suspect[everyone] = suspicion(self.objective.take(everyone), reached)
+        if patient:
+            # A peak whose height has sunk to its bound has no pull left towards a better place.
+            self.suspect[self._unexplained() & self.summit.pinned.any(axis=1)] = 1.0
         hopeless = np.flatnonzero(self._unexplained() & (self.summit.value == -np.inf))
         self._close(hopeless, Cause.NOT_FINITE, ~self.objective.held[hopeless])
         if len(members := np.flatnonzero(self._unexplained())):
@@ -200,8 +213,7 @@ class _Inquiry:
 
     def _outclimb(self, members: Ints) -> None:
         """Look for higher maxima, worst fit first. Failures in a row show that the model is at fault, not the start."""
-        # Many small maxima of a mixture fit a few close values, so one that is only a little higher is no better.
-        clearly, failures = 0.01 if self.problem.least_squares else 5.0, 0
+        clearly, failures = clear_gain(self.problem), 0
         for member in members[np.argsort(-self.suspect[members], kind="stable")]:
             if self.suspect[member] <= 0 or failures == 3:
                 return

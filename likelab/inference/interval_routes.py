@@ -17,7 +17,7 @@ from likelab.inference.objective import Objective
 from likelab.inference.profile_ends import interval_ends
 from likelab.inference.quadrature import Rule
 from likelab.inference.signed_root import CONTINUOUS_NODES, Profiles
-from likelab.inference.solution import Solution
+from likelab.inference.solution import Cause, Solution
 from likelab.inference.solver import magnitude
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.errors import ModelError
@@ -163,7 +163,7 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
     if plan.formula:
         source = maximum_likelihood(fitted) if plan.formula == "exact" else fitted
         lower, upper = (ends[0] for ends in FORMULAS[plan.formula](source, level))
-    settled, landscape = plan.by_formula.copy(), None
+    settled, landscape, landmarks = plan.by_formula.copy(), None, None
     if plan.formula == "exact" and not np.isfinite(source.solution.loglik[0]):
         return Table(lower, upper, methods, excess)
     for stage in (np.arange(count) < size, np.arange(count) >= size):
@@ -177,11 +177,17 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
             landscape = landscape or next(_landscapes(fitted, method))
             (_, objective, peak, rule), first = landscape, np.zeros(len(rows), int)
             profiles = Profiles.of(objective.take(first), targets, peak.take(first), rule)
-            ends = interval_ends(profiles, profiles.cutoffs(level), low[rows], high[rows])
+            ends = interval_ends(profiles, profiles.cutoffs(level), low[rows], high[rows], landmarks=landmarks)
             lower[rows], upper[rows] = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
             for row, corrected in zip(rows, map(all, ends.corrected), strict=True):
                 methods[row] = "rstar" if method == "rstar" or (rule is not None and corrected) else "profile"
-            excess = max(excess, float(ends.excess.max()))
+            excess, landmarks = max(excess, float(ends.excess.max())), ends.landmarks
+    if plan.formula is None and fitted.solution.cause[0] == Cause.RUNAWAY:
+        # A search can only come near the limit that a quantity tends to.
+        lower, upper = (
+            np.where(fitted.values[0] < lower, fitted.values[0], lower),
+            np.where(fitted.values[0] > upper, fitted.values[0], upper),
+        )
     return Table(lower, upper, methods, excess)
 
 

@@ -60,6 +60,9 @@ def predict(
     curve = MeanCurve(fitted)
     mean, gradient = curve.at(points)
     stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
+    if np.isinf(fitted.solution.theta).any():
+        # The gradient has only underflowed.
+        stderr[(stderr == 0) & (mean != 0)] = np.nan
     dof = problem.dof if problem.free_noise and covariance not in AT_THE_ESTIMATE else np.inf
     targets, method = None if covariance else curve.targets(points), "delta"
     knots = _knots(fitted, points, len(mean))
@@ -99,6 +102,14 @@ def predict(
     table = pd.DataFrame(columns | {"obs_lower": new[:, 0], "obs_upper": new[:, 1]}, _index(fit, points))
     table.attrs = {"method": method, "notes": problem.design.date_notes}
     return table
+
+
+def profile_reach(curve: MeanCurve, fitted: Fitted, x: Predictors, factor: float) -> Floats:
+    """M x 2: how far the mean's profile band lies below and above it. NaN if the mean cannot be profiled."""
+    mean, gradient = curve.at(x)
+    if (targets := curve.targets(x)) is None:
+        return np.full((len(mean), 2), np.nan)
+    return np.abs(_profile_ends(fitted, targets, mean, gradient, factor, 1) - mean[:, None])
 
 
 def _knots(fitted: Fitted, x: Predictors, count: int) -> Ints:

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from likelab.inference.diagnosis import FLAT, rounding_noise
 from likelab.inference.objective import Objective
 from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit, climb, magnitude
@@ -17,6 +18,8 @@ SWEEP = 32
 NARROWING, MOST_AIMED = (1, 1 / 4, 1 / 16), 256
 # Every try gets this many steps to show its promise, and then only the leaders go on.
 HEAT_STEPS = 12
+# A log-likelihood that jitters by this much has lost half of its digits, and its curvature all of them.
+NOISY = 1e-10
 
 
 @quietly
@@ -104,6 +107,62 @@ def past_infinity(objective: Objective, z: Floats, start: Floats) -> tuple[Ints,
     points = np.where((points >= layout.low) & (points <= layout.high), points, z[:, None])
     members = np.flatnonzero((crossing & (growth > 100)).any(axis=1))
     return np.repeat(members, points.shape[1]), points[members].reshape(-1, z.shape[1])
+
+
+@quietly
+def stop_short(objective: Objective, summit: Summit, start: Floats) -> None:
+    """Replace each search that drowned in rounding by one that halts a thousandth of an error from the maximum.
+
+    The maximum may lie just where a formula is 0 / 0, as at two equal rates. Newton's method lands in the noise there.
+    """
+    if not len(members := np.flatnonzero(~summit.converged & np.isfinite(summit.value))):
+        return
+    noise = rounding_noise(objective.take(members), summit.z[members])
+    if len(members := members[noisy := noise > NOISY]):
+        part, z = objective.take(members), summit.z[members]
+        begun = np.where(part.held, z, z + (start[members] - z) / 10)
+        short = climb(part, begun, tolerance=1e-3, steps=part.affordable_steps(60), stride=0.5)
+        kept = short.converged & (short.value > summit.value[members] - 10 * (noise[noisy] + FLAT))
+        summit.put(members[kept], short.take(kept))
+
+
+@quietly
+def pull_back(objective: Objective, summit: Summit, start: Floats) -> None:
+    """Bring each search that ran off until rounding drowned it back along its ridge, to where it has digits left.
+
+    One that a bound stopped on the way, as ``k`` does in ``v * (1 - exp(-k * x))``, has not converged either.
+    """
+    home, layout = magnitude(start), objective.problem.layout
+    growth = np.where(objective.held, 1.0, np.abs(summit.z) / home)
+    unfinished = (~summit.converged | summit.pinned.any(axis=1)) & np.isfinite(summit.value)
+    if not len(members := np.flatnonzero(unfinished & (growth > 1e4).any(axis=1))):
+        return
+    z, growth, value = summit.z[members], growth[members], summit.value[members]
+    noise = rounding_noise(objective.take(members), z)
+    farthest = np.eye(z.shape[1], dtype=bool)[np.argmax(growth, axis=1)]
+    travelled = (growth > 100) | (growth < 0.01) & (z != 0)
+    live = np.flatnonzero((noise > FLAT / 10) | (summit.pinned[members] & travelled).any(axis=1))
+    for power in (0.1, 0.25, 0.4, 0.55) if len(live) else ():
+        part = objective.take(members[live])
+        begun = np.clip(np.where(travelled, z * growth**-power, z)[live], layout.low, layout.high)
+        nearer = climb(part.holding(farthest[live]), begun, steps=part.affordable_steps(15))
+        clean = rounding_noise(part, nearer.z) < FLAT / 10
+        on_ridge = (nearer.value > (value - 10 * noise)[live] - 1e-3) & ~(nearer.pinned & travelled[live]).any(axis=1)
+        if (kept := clean & on_ridge).any():
+            summit.put(members[live[kept]], climb(part.take(kept), nearer.z[kept], steps=0))
+        if not len(live := live[~clean]):
+            break
+
+
+@quietly
+def possible_point(objective: Objective, z: Floats, peak: Floats) -> Floats:
+    """For each member, the best of a cloud of points around ``z``, where the data are impossible."""
+    layout, shape = objective.problem.layout, (96, z.shape[1])
+    draws = np.geomspace(1e-3, 3, shape[0])[:, None] * np.random.default_rng(0).normal(size=shape)
+    reach = magnitude(z, peak, layout.start) * ~objective.held
+    points = np.clip(z[:, None] + draws * reach[:, None], layout.low, layout.high)
+    values = objective.take(np.repeat(np.arange(len(z)), len(draws))).value(points.reshape(-1, shape[1]))
+    return points[np.arange(len(z)), np.argmax(values.reshape(len(z), -1), axis=1)]
 
 
 def screen(objective: Objective, points: Floats, tries: int) -> Floats:

@@ -3,18 +3,24 @@
 import itertools
 
 import numpy as np
+import numpyro.distributions as dist
 from scipy.special import ndtri
 
-from likelab.inference.objective import Objective
+from likelab.inference.objective import LIGHT_WORK, Objective
 from likelab.inference.solution import lengths
 from likelab.inference.solver import Summit
+from likelab.inference.whitening import diagonals
 from likelab.models.arrays import Floats, Ints, Mask, quietly
+from likelab.models.parts import kinds
+from likelab.models.problem import Problem
 
 # The chance that a batch of sound fits is searched again to no purpose.
 FALSE_ALARM = 1e-3
 # A large batch is examined in full only if this many of its first fits, or of its worst, give cause.
 SAMPLE = 32
 MOST_MIRRORS = 32
+# In standard errors.
+FAR = 6.0
 
 
 @quietly
@@ -29,8 +35,8 @@ def suspicion(objective: Objective, summit: Summit) -> Floats:
     if problem.basis or only_noise or not len(members):
         return scores
     # Mixtures and the like leave no residuals to go by, and a broken line has a maximum between many pairs of rows.
-    blind = not problem.least_squares and not (problem.design.columns and problem.has_mean)
-    if count == 1 and (blind or problem.likelihood.law.program.has_corners()):
+    blind = not _has_residuals(problem)
+    if count == 1 and (blind or problem.likelihood.law.program.has_corners() or _levels_off(objective, summit)):
         return np.ones(1)
     if blind:
         return scores
@@ -42,6 +48,37 @@ def suspicion(objective: Objective, summit: Summit) -> Floats:
     if len(members) <= 2 * SAMPLE or examine(np.union1d(members[:SAMPLE], _lowest(summit.value, members))):
         examine(members)
     return scores
+
+
+def clear_gain(problem: Problem) -> float:
+    """By how much another maximum must be higher. A mixture has many higher ones that fit a few close values."""
+    if problem.least_squares:
+        return 0.01
+    laws = kinds(problem.likelihood.law.program.skeleton)
+    mixed = any(issubclass(law, dist.MixtureSameFamily | dist.MixtureGeneral) for law in laws)
+    return 0.01 if _has_residuals(problem) and not mixed else 5.0
+
+
+def _has_residuals(problem: Problem) -> bool:
+    return problem.least_squares or (bool(problem.design.columns) and problem.has_mean)
+
+
+def _levels_off(objective: Objective, summit: Summit) -> bool:
+    """Whether a lone fit's likelihood stops falling a few errors away, as it does beside a weak peak.
+
+    A curve is spared the test, which would take as long as its fit.
+    """
+    problem = objective.problem
+    if problem.least_squares or objective.step_cost > LIGHT_WORK or not diagonals(summit.root).all():
+        return False
+    # With the others held, a coordinate's error is one over the root of its curvature.
+    axes = np.diag(FAR / lengths(np.linalg.inv(summit.root[0]).T))
+    moves = np.vstack([axes, -axes])
+    probes = np.clip(summit.z + moves, problem.layout.low, problem.layout.high)
+    there = objective.take(np.zeros(len(moves), int)).local(probes, np.tile(axes, (len(moves), 1, 1)))
+    outward = np.vecdot(there.score, np.sign(moves))
+    fall = summit.value - there.value
+    return bool(((-outward < fall / 4) & (fall < FAR) & (probes == summit.z + moves).all(axis=1)).any())
 
 
 def _lowest(values: Floats, members: Ints) -> Ints:

@@ -11,12 +11,20 @@ import numpy as np
 
 from likelab.inference import chord, diagnosis, linear_rstar, skovgaard
 from likelab.inference.autodiff import starts
-from likelab.inference.constrained import Targets, constrain, constrained_root, constrained_summit, nearest_point
+from likelab.inference.constrained import (
+    NEAR_ENOUGH,
+    Targets,
+    constrain,
+    constrained_root,
+    constrained_summit,
+    nearest_point,
+)
 from likelab.inference.objective import Objective
 from likelab.inference.pivots import normal_quantile
 from likelab.inference.quadrature import Rule
+from likelab.inference.restarts import possible_point
 from likelab.inference.solution import Cause, Solution, lengths
-from likelab.inference.solver import Summit, magnitude
+from likelab.inference.solver import GAIN_BESIDE_BOUND, Summit, magnitude
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 
 # Nearer the estimate than this, log(u / r) / r is 0 / 0 in floating point, and is interpolated.
@@ -34,6 +42,8 @@ class Roots(NamedTuple):
     """Whether the constrained search reached its maximum."""
     excess: Floats
     """How far the constrained log-likelihood lies above the estimate's, which it should not."""
+    converged: Mask
+    """Stricter than ``sure``, which rounding in the curvature can deceive."""
 
     @property
     def best(self) -> Floats:
@@ -44,18 +54,18 @@ class Roots(NamedTuple):
 
     def adopt(self, members: Ints, other: "Roots") -> None:
         """Take the other's fits of these members where they are higher, or as high and finished."""
-        margin = np.where(other.sure & ~self.sure[members], -1e-9, 1e-9)
+        margin = np.where(other.sure & ~self.sure[members], -2 * GAIN_BESIDE_BOUND, 1e-9)
         higher = other.excess > self.excess[members] + margin
         for mine, theirs in zip(self, other, strict=True):
             mine[members[higher]] = theirs[higher]
 
 
 def _pivots(objective: Objective, z: Floats, errors: Floats, gradient: Floats) -> Ints:
-    """The coordinate that moves each target most, of those that are free to move."""
-    layout = objective.problem.layout
-    inside = (z > layout.low) & (z < layout.high)
-    leverage = np.abs(gradient) * np.where(errors > 0, errors, 1e-3 * magnitude(z))
-    return np.argmax(np.nan_to_num(leverage) * (inside + 1e-9), axis=1)
+    """The coordinate that can move each target most before it meets a bound, where a pivot could go no further."""
+    layout, reach = objective.problem.layout, np.where(errors > 0, errors, 1e-3 * magnitude(z))
+    room = np.minimum(z - layout.low, layout.high - z)
+    room = np.where(room > 0, np.minimum(room, reach), 1e-9 * reach)
+    return np.argmax(np.nan_to_num(np.abs(gradient) * room, posinf=0.0), axis=1)
 
 
 @dataclass(frozen=True)
@@ -110,15 +120,19 @@ class Profiles:
 
         A search that stopped at 1e15 on its way to infinity has no digits left for an interval's end at 8.
         """
-        if not (far := self.peak.cause == Cause.RUNAWAY).any():
+        on_pole = ~np.isfinite(self.estimate) & ~self.peak.ok
+        if not (far := (self.peak.cause == Cause.RUNAWAY) | on_pole).any():
             return self
-        moved = self.take(np.arange(len(far)))
+        # A ratio has no value where its denominator lies on a bound at 0, but has one a hair inside.
+        z = self.peak.z + 1e-9 * on_pole[:, None] * (starts(self.objective) - self.peak.z)
+        beside = Profiles.of(self.objective, self.targets, dataclasses.replace(self.peak, z=z), self.rule)
+        moved = beside.take(np.arange(len(far)))
         home = magnitude(np.nan_to_num(self.targets.linearised(starts(self.objective))[0]))
         for power in range(1, 17):
-            psi = np.copysign(home * 10.0**power, self.estimate)
-            if not len(members := np.flatnonzero(far & (np.abs(self.estimate) > 1e3 * np.abs(psi)))):
+            psi = np.copysign(home * 10.0**power, beside.estimate)
+            if not len(members := np.flatnonzero(far & (np.abs(beside.estimate) > 1e3 * np.abs(psi)))):
                 break
-            roots = self.take(members).at(psi[members], [self.peak.z[members]])
+            roots = beside.take(members).at(psi[members], [z[members]])
             level = np.abs(roots.r) < within
             members = members[level]
             moved.estimate[members], moved.peak.z[members] = psi[members], roots.z[level]
@@ -130,10 +144,10 @@ class Profiles:
         problem, plain = self.objective.problem, np.full((len(self.pivot), 2), normal_quantile(level))
         if self.rule is None or not problem.free_noise or problem.dof < 1:
             return plain
-        return np.where(self.peak.ok[:, None], linear_rstar.cutoffs(problem, level)[self._of_noise * 1], plain)
+        return np.where(self.peak.ok[:, None], linear_rstar.cutoffs(problem, level)[self.of_noise * 1], plain)
 
     @property
-    def _of_noise(self) -> Mask:
+    def of_noise(self) -> Mask:
         """Whether the target is the noise of a curve."""
         problem = self.objective.problem
         return (self.pivot == problem.size - 1) & (problem.free_noise and self.targets.function is None)
@@ -146,8 +160,9 @@ class Profiles:
         problem, summit = self.objective.problem, Summit.empty(guesses[0])
         if self.targets.function is None:
             guesses = [np.where(np.eye(problem.size, dtype=bool)[self.pivot], psi[:, None], guess) for guess in guesses]
+        noise_is_best = self.peak.ok | ~self.peak.blame[:, -1] & np.isfinite(self.peak.loglik)
         for wanted, route in (
-            (self.peak.ok & self._of_noise & (self.objective.penalty is None), Profiles._rescaled),
+            (noise_is_best & self.of_noise & (self.objective.penalty is None), Profiles._rescaled),
             (self.peak.ok & chord.suits(self.objective), Profiles._by_chord),
             (True, Profiles._by_solver),
         ):
@@ -157,6 +172,9 @@ class Profiles:
             elif members.any():
                 summit.put(members, route(self.take(members), psi[members], [guess[members] for guess in guesses]))
         return summit
+
+    def _held_at(self, psi: Floats) -> Objective:
+        return constrain(self.objective, self.targets, psi, self.pivot, self.gradient, self.peak.z, self.estimate)
 
     def _rescaled(self, psi: Floats, guesses: list[Floats]) -> Summit:
         """The mean of a curve is best where it was, whatever its noise is held at."""
@@ -170,14 +188,18 @@ class Profiles:
     def _by_chord(self, psi: Floats, guesses: list[Floats]) -> Summit:
         summit = chord.chord_summit(self.objective, self.targets, psi, guesses[0], self.peak.root)
         if self.rule is not None and (done := summit.converged).any():
-            objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient, self.peak.z).take(done)
+            objective = self._held_at(psi).take(done)
             basis = chord.conditional_basis(self.peak.root[done], self.gradient[done], self.pivot[done])
             summit.root[done] = constrained_root(objective, summit.z[done], basis)
         return summit
 
     def _by_solver(self, psi: Floats, guesses: list[Floats]) -> Summit:
-        objective = constrain(self.objective, self.targets, psi, self.pivot, self.gradient, self.peak.z)
+        objective = self._held_at(psi)
         summit = constrained_summit(objective, guesses)
+        if (shut_out := (self.peak.cause == Cause.ON_EDGE) & (summit.value == -np.inf)).any():
+            # An edge that runs across the axes can be followed only by moving several coordinates at once.
+            part, guess = objective.take(shut_out), guesses[-1][shut_out]
+            summit.put(shut_out, constrained_summit(part, [possible_point(part, guess, self.peak.z[shut_out])]))
         rough = np.isin(self.peak.cause, (Cause.KINK, Cause.ON_EDGE)) & ~summit.converged & (summit.value > -np.inf)
         if rough.any():
             summit.z[rough], summit.value[rough] = diagnosis.polished(
@@ -190,9 +212,11 @@ class Profiles:
     def at(self, psi: Floats, guesses: list[Floats], interpolate: bool = True) -> Roots:
         """Fit with each target held at ``psi``, from the best of the guesses."""
         roots = self._roots(psi, guesses, interpolate)
-        if self.targets.function is not None and len(unsure := np.flatnonzero(~roots.sure)):
+        if self.targets.function is not None:
             # Far from the estimate the pivot may be unable to meet the constraint, where another coordinate can.
-            roots.adopt(unsure, self.take(unsure).afresh(psi[unsure], guesses[-1][unsure]))
+            for origin in (guesses[-1], starts(self.objective), roots.z):
+                if len(unsure := np.flatnonzero(~roots.sure & np.isfinite(origin).all(axis=1))):
+                    roots.adopt(unsure, self.take(unsure).afresh(psi[unsure], origin[unsure]))
         if len(stranded := np.flatnonzero(np.isin(self.peak.cause, (Cause.RUNAWAY, Cause.VANISHING, Cause.STALLED)))):
             # An estimate that has run away is on a plateau, from which there may be no way back.
             roots.adopt(stranded, self.take(stranded).afresh(psi[stranded]))
@@ -217,6 +241,7 @@ class Profiles:
         correction = np.full(len(r), np.nan)
         if self.rule is not None:
             regular = self.peak.ok & summit.converged & ~summit.pinned.any(axis=1)
+            regular &= ~diagnosis.doubtful(self.objective, summit, self.peak.z)
             near = regular & (np.abs(r) < TOO_NEAR) & interpolate
             if (plain := regular & ~near).all():
                 correction = self._correction(r, summit)
@@ -224,10 +249,11 @@ class Profiles:
                 correction[plain] = self.take(plain)._correction(r[plain], summit.take(plain))
             if near.any():
                 correction[near] = self.take(near)._interpolated(r[near])
-            if problem.free_noise and (missing := self.peak.ok & np.isnan(correction) & ~self._of_noise).any():
+            if problem.free_noise and (missing := self.peak.ok & np.isnan(correction) & ~self.of_noise).any():
                 # Estimating the noise needs allowing for even where a bound or a plateau has stopped the curve.
                 correction[missing] = linear_rstar.correction(problem, r[missing])
-        return Roots(r, correction, summit.z, summit.converged | (summit.decrement < 0.05), -fall)
+        sure = summit.converged | (summit.decrement < NEAR_ENOUGH)
+        return Roots(r, correction, summit.z, sure, -fall, summit.converged)
 
     def _correction(self, r: Floats, summit: Summit) -> Floats:
         assert self.rule is not None

@@ -17,11 +17,14 @@ from likelab.inference.objective import Objective
 from likelab.inference.quadrature import Rule, distinct_rows, expect
 from likelab.inference.solution import Solution
 from likelab.inference.solver import Summit
-from likelab.models.arrays import Array, Floats, Ints
+from likelab.inference.whitening import among
+from likelab.models.arrays import Array, Floats, Ints, Mask
 from likelab.models.likelihood import Likelihood
 
 # A quadrature that misses more of a row's probability than this has failed, and gives no u.
 MOST_LOST_MASS = 0.01
+# Along some direction, the expected information is then under this share of the observed one.
+FOLDED = 1e-3
 
 
 @kernel
@@ -75,4 +78,16 @@ def statistic(objective: Objective, rule: Rule, peak: Solution, summit: Summit, 
         found = _covariances((rule, likelihood), *points, objective.data, work=work)
     # By Cramer's rule, |S| times the target's element of inv(S) q is |S| with q in the pivot's column.
     found[np.arange(count), :, size + pivot] = found[:, :, -1]
-    return np.linalg.det(found[:, :, size:-1]) / np.linalg.det(found[:, :, :size])
+    information, scores = found[:, :, :size], found[:, :, size:-1]
+    volume = np.linalg.det(information)
+    u = np.linalg.det(scores) / volume
+    of_noise = likelihood.free_noise & (pivot == size - 1)
+    if (odd := ((volume < 0.1) | (np.abs(u) < 0.1)) & np.isfinite(u) & ~of_noise).any():
+        u[odd] = np.where(_on_fold(information[odd], scores[odd], pivot[odd]), np.nan, u[odd])
+    return u
+
+
+def _on_fold(information: Floats, scores: Floats, pivot: Ints) -> Mask:
+    """Whether either fit lies where the model folds back on itself, as at two equal rates. No row has a score there."""
+    products = among(scores.mT @ scores, np.arange(scores.shape[1]) != pivot[:, None])
+    return np.minimum(np.linalg.eigvalsh(information), np.linalg.eigvalsh(products))[:, 0] < FOLDED

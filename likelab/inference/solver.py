@@ -16,6 +16,8 @@ from likelab.inference.whitening import among, diagonal_matrices, diagonals, roo
 from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
 
 NEGLIGIBLE_GAIN = 1e-10
+# A formula that is 0 / 0 on a bound, as in a shape of 0, has no digits left right beside it. There this gain is let go.
+GAIN_BESIDE_BOUND, BESIDE = 1e-5, 1e-4
 IDLE_STEPS = 10
 # Easy searches end within this many steps, and never pay for the correction that hard ones need.
 STRAIGHT_STEPS = 7
@@ -115,11 +117,13 @@ def climb(
     cautious: bool = True,
     goal: Floats | None = None,
     in_logs: Mask | None = None,
+    stride: float = 1.0,
 ) -> Summit:
     """Climb from each start. A search with a ``goal`` stops once its value is that high.
 
     A ``cautious`` search also damps relative changes, so that a parameter which has little effect for now does not
     run off to where it has none. The coordinates ``in_logs`` move by factors, and so keep their signs.
+    A ``stride`` below 1 takes only that share of each step, and so stops short of the maximum.
     """
     count, unit = len(start), magnitude(start)
     basis = diagonal_matrices(unit)
@@ -146,6 +150,7 @@ def climb(
         floor = np.clip(10 * frame.resolution, 1e-5, 0.1)
         settled = frame.stable & (frame.decrement < np.where(search.idle > 3, floor, tolerance))
         ended = settled | (search.idle > IDLE_STEPS)
+        frame = frame._replace(score=stride * frame.score)
         freed = _freed(search, frame, objective, ended) if search.pinned.any() else search.pinned
         running = ~(ended & ~freed.any(axis=1) | (search.here.value >= search.goal) | (step == steps))
         if not running.all():
@@ -276,6 +281,8 @@ def _share_within_bounds(search: _Search, move: Floats, slope: Floats, objective
     least = room.min(axis=1)
     cut = least < 1
     # Far out on a plateau the whole way back also seems to gain nothing, so the bound must be near as well.
-    near = np.abs(bound - z) <= magnitude(layout.start, bound)
-    blocked = near & (room == least[:, None]) & (cut & (least * slope < NEGLIGIBLE_GAIN))[:, None]
-    return np.where(cut, least * (1 - 0.1 ** np.minimum(search.approach + 1, 4)), 1.0), blocked
+    gap, gain = np.abs(bound - z) / magnitude(layout.start, bound), least * slope
+    negligible = np.where(gap < BESIDE, GAIN_BESIDE_BOUND, NEGLIGIBLE_GAIN)
+    blocked = (gap <= 1) & (room == least[:, None]) & cut[:, None] & (gain[:, None] < negligible)
+    left = np.fmax(0.1 ** np.minimum(search.approach + 1, 4), np.minimum(GAIN_BESIDE_BOUND / gain / 2, 0.1))
+    return np.where(cut, least * (1 - left), 1.0), blocked

@@ -12,7 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr
 
-from likelab.models.arrays import Array
+from likelab.models.arrays import EPS, Array
 from likelab.models.gamma import log_gamma
 
 STIRLING_ABOVE = 30.0
@@ -234,9 +234,14 @@ class RightTruncated(dist.RightTruncatedDistribution):
         return law.log_prob(value) - log_ndtr((self.high - law.loc) / law.scale, NORMAL_SERIES)
 
 
+def _if_no_chance_is_negative(probs: Array, log_p: Array) -> Array:
+    """A category that nobody chose could otherwise go below 0, and lend its probability to the others."""
+    return jnp.where((probs >= -EPS).all(axis=-1), log_p, -jnp.inf)
+
+
 class CategoricalProbs(dist.CategoricalProbs):
     def log_prob(self, value: Array) -> Array:
-        return super().log_prob(jnp.asarray(value).astype(int))
+        return _if_no_chance_is_negative(self.probs, super().log_prob(jnp.asarray(value).astype(int)))
 
 
 class CategoricalLogits(dist.CategoricalLogits):
@@ -246,7 +251,7 @@ class CategoricalLogits(dist.CategoricalLogits):
 
 class OrderedLogistic(dist.OrderedLogistic):
     def log_prob(self, value: Array) -> Array:
-        return super().log_prob(jnp.asarray(value).astype(int))
+        return _if_no_chance_is_negative(self.probs, super().log_prob(jnp.asarray(value).astype(int)))
 
 
 _STAND_INS = (
