@@ -278,7 +278,9 @@ def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Fl
         root[members] = root[members] @ np.linalg.cholesky(shape)
         lowest = np.where(np.isfinite(values), values, np.inf).min(axis=1)
         members = members[~(np.abs(value[members] - lowest) < 1e-10 + 100 * EPS * np.abs(lowest))]
-    return _along_axes(objective, best, value, start)
+    best, value = _along_axes(objective, best, value, start)
+    # The values ignore a coordinate that is solved for, such as a curve's noise, so the cloud has let it drift.
+    return objective.local(best, diagonal_matrices(magnitude(best))).z, value
 
 
 def _widths(objective: Objective, z: Floats, start: Floats) -> Floats:

@@ -249,9 +249,12 @@ class _Search:
         # Overflow can also make the data seem impossible. A true edge would not be so far from the estimate.
         remote = far & (self.last[live] > 10 * np.abs(self.profiles.estimate[live])) & (self.last_miss[live] < -0.01)
         cut_short = plateau & ~self.outer_sure[live] | remote & (plateau | self.profiles.peak.ok[live])
-        sizes = np.abs(self.inner_z[live]) / magnitude(self.profiles.objective.problem.layout.start)
-        cut_short |= ((sizes > 1e100) | (sizes < 1e-100) & (sizes > 0)).any(axis=1) & (self.last_miss[live] < -0.01)
-        return unfinished & far & plateau | pinched & cut_short
+        # A coordinate that has followed this far has derivatives at the end of the range of float64.
+        sizes = np.abs(self.inner_z[live]) / magnitude(self.profiles.peak.z[live])
+        extreme = (np.abs(np.log10(sizes)) > 100) & (sizes > 0)
+        following = (extreme & (np.abs(self.growth[live] * self.last[live, None]) > 50)).any(axis=1)
+        cut_short |= extreme.any(axis=1) & (self.last_miss[live] < -0.01)
+        return unfinished & (far & plateau | following) | pinched & cut_short
 
     def _exhausted(self, live: Ints, level: Mask) -> Mask:
         """Whether the search has all but reached the bound, or infinity. A ``level`` profile need not go as far."""
