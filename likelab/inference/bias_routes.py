@@ -25,7 +25,7 @@ def noise_shrinkage(problem: Problem) -> tuple[float, float]:
 def exact(fitted: Fitted) -> tuple[Floats, list[str]]:
     """The estimate less its unbiased counterpart, and each row's method: a nonlinear quantity has no exact bias."""
     problem, values = fitted.problem, fitted.values[0]
-    amounts, known = np.zeros(len(values)), np.concatenate([np.ones(problem.size, bool), fitted.structure()[1]])
+    amounts, known = np.zeros(len(values)), np.concatenate([np.ones(problem.size, bool), fitted.structure[1]])
     if problem.has_noise:
         for name, factor in zip((problem.model.noise, problem.variance_name), noise_shrinkage(problem), strict=True):
             if name is not None:

@@ -107,13 +107,10 @@ class Fitted:
             errors[odd] = lengths(self.solution.take(odd).spread(gradients, root[odd]))
         return errors
 
-    def structure(self) -> tuple[Ints, Mask]:
-        """For each quantity: the one parameter that it depends on, or -1; and whether it is linear in the mean's."""
-        return self._structure
-
     @functools.cached_property
     @quietly
-    def _structure(self) -> tuple[Ints, Mask]:
+    def structure(self) -> tuple[Ints, Mask]:
+        """For each quantity: the one parameter that it depends on, or -1; and whether it is linear in the mean's."""
         problem = self.problem
         usable = np.isfinite(self.solution.z).all(axis=1) & (self.solution.ok | ~self.solution.ok.any())
         first = self.take(np.array([np.argmax(usable)]))

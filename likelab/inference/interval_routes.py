@@ -78,7 +78,7 @@ class _Plan(NamedTuple):
 def _plan(fitted: Fitted, method: str) -> _Plan:
     check_method(method)
     size = fitted.problem.size
-    sole, linear = fitted.structure()
+    sole, linear = fitted.structure
     sole = np.concatenate([np.full(size, -1), sole if method not in ("wald", "bootstrap") else sole * 0 - 1])
     if method == "exact" and not fitted.problem.linear:
         raise ModelError(
