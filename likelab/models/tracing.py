@@ -179,11 +179,20 @@ def _run(jaxpr: Any, captured: Sequence[Array], args: Sequence[Array]) -> list[A
             may_be_infinite.update(equation.outvars)
         if singular is not None:
             inputs = [_frozen(value, singular) for value in inputs]
-        result = equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
+        result = _apply(equation, inputs)
         if singular is not None:
             result = _frozen(result, singular)
         values.update(zip(equation.outvars, result if equation.primitive.multiple_results else [result], strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _apply(equation: Any, inputs: list[Array]) -> Any:
+    if equation.primitive.name == "dot_general" and equation.params["dimension_numbers"] == (((1,), (0,)), ((), ())):
+        matrix, vector = inputs
+        if matrix.ndim == 2 and vector.shape == (1,):
+            # Given a product with one column, XLA lays a batch out crosswise, and the whole kernel takes twice as long.
+            return (matrix[:, 0] * vector[0]).astype(equation.outvars[0].aval.dtype)
+    return equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
 
 
 def _singular_rows(name: str, inputs: list[Array], suspect: list[bool]) -> Array | None:
