@@ -63,7 +63,8 @@ def _smooth_shapes(axis: Floats, count: int) -> Floats:
     """Orthonormal polynomials of degree 1 and up in the ranks of ``axis``, as columns."""
     levels, ranks = np.unique(axis, return_inverse=True)
     degree = max(min(count, len(levels) - 1), 0)
-    return np.linalg.qr(np.polynomial.legendre.legvander(2 * ranks / len(levels) - 1, degree))[0][:, 1:]
+    polynomials = np.polynomial.legendre.legvander(2 * ranks / len(levels) - 1, degree)
+    return np.linalg.qr(polynomials)[0][:, 1:].astype(np.float64)
 
 
 @dataclass(frozen=True)
