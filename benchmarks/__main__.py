@@ -6,7 +6,7 @@ import sys
 import jax
 
 from benchmarks import batches, commands, posteriors, singles
-from likelab.inference.batching import cores
+from likelab.inference.runtime.batching import cores
 
 GROUPS = (
     batches.curve_batches,

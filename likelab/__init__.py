@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     from likelab.comparisons.comparison import Comparison, compare
     from likelab.comparisons.selection import select
     from likelab.comparisons.studies import Study, study
-    from likelab.inference.calibration import invert
+    from likelab.inference.bayes.nuts import posterior
+    from likelab.inference.confidence.surfaces import contour, profile
     from likelab.inference.fitting import fit, fit_many, loglik, simulate
-    from likelab.inference.prediction import predict
+    from likelab.inference.prediction.bands import predict
+    from likelab.inference.prediction.inverse import invert
     from likelab.inference.results import Fit, Fits
-    from likelab.inference.sampling import posterior
-    from likelab.inference.surfaces import contour, profile
     from likelab.inference.uncertainty import bias, covariance, intervals
-    from likelab.models.builtin import Gaussian, Linear, Polynomial
-    from likelab.models.gev import GEV
-    from likelab.models.model import Curve, Model
+    from likelab.models.distributions.gev import GEV
+    from likelab.models.kinds.linear import Gaussian, Linear, Polynomial
+    from likelab.models.kinds.model import Curve, Model
 
 __version__ = "0.1.0"
 
@@ -36,16 +36,16 @@ _HOMES = {
     "comparisons.comparison": ("Comparison", "compare"),
     "comparisons.selection": ("select",),
     "comparisons.studies": ("Study", "study"),
-    "inference.calibration": ("invert",),
+    "inference.prediction.inverse": ("invert",),
     "inference.fitting": ("fit", "fit_many", "loglik", "simulate"),
-    "inference.prediction": ("predict",),
+    "inference.prediction.bands": ("predict",),
     "inference.results": ("Fit", "Fits"),
-    "inference.sampling": ("posterior",),
-    "inference.surfaces": ("contour", "profile"),
+    "inference.bayes.nuts": ("posterior",),
+    "inference.confidence.surfaces": ("contour", "profile"),
     "inference.uncertainty": ("bias", "covariance", "intervals"),
-    "models.builtin": ("Gaussian", "Linear", "Polynomial"),
-    "models.gev": ("GEV",),
-    "models.model": ("Curve", "Model"),
+    "models.kinds.linear": ("Gaussian", "Linear", "Polynomial"),
+    "models.distributions.gev": ("GEV",),
+    "models.kinds.model": ("Curve", "Model"),
 }
 _MODULES = {"datasets": "datasets", "plot": "comparisons.plot"}
 

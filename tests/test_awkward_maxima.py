@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import likelab as lk
-from likelab.inference.diagnosis import polished
+from likelab.inference.optimise.diagnosis import polished
 
 HALF_CHI2 = stats.chi2.ppf(0.95, 1) / 2
 POSITIVE = (0, None)

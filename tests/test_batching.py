@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from likelab.inference import batching
+from likelab.inference.runtime import batching
 
 
 @pytest.mark.parametrize("count", [1, 15, 16, 17, 300, 3000])

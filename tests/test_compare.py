@@ -13,10 +13,12 @@ from scipy import stats
 from shared_data import shared
 
 import likelab as lk
-from likelab.comparisons import exact_checks
-from likelab.inference import closed_form, pivots, sampling
-from likelab.inference.replicates import Source
-from likelab.models.basis import Chebyshev
+from likelab.comparisons.checks import exact
+from likelab.inference import least_squares
+from likelab.inference.bayes import nuts
+from likelab.inference.confidence import pivots
+from likelab.inference.resampling.replicates import Source
+from likelab.models.kinds.basis import Chebyshev
 
 EXACT_ROUTES = ["analytic", "autodiff", "hessian", "numerical"]
 WAITS = np.random.default_rng(0).exponential(2.0, 28)
@@ -158,7 +160,7 @@ def plant(monkeypatch, owner, name, distort):
 
 
 def test_a_wrong_closed_form_fails(monkeypatch):
-    plant(monkeypatch, closed_form, "solve", lambda found: dataclasses.replace(found, z=found.z + 1e-5))
+    plant(monkeypatch, least_squares, "solve", lambda found: dataclasses.replace(found, z=found.z + 1e-5))
     assert failed(lk.compare(olympic_line(), routes=["analytic"])) >= {
         "closed form = optimiser",
         "zero score at the estimate",
@@ -166,7 +168,7 @@ def test_a_wrong_closed_form_fails(monkeypatch):
 
 
 def test_a_mis_scaled_analytic_covariance_fails(monkeypatch):
-    plant(monkeypatch, closed_form, "solve", lambda found: dataclasses.replace(found, root=found.root * (1 + 1e-8)))
+    plant(monkeypatch, least_squares, "solve", lambda found: dataclasses.replace(found, root=found.root * (1 + 1e-8)))
     assert failed(lk.compare(olympic_line(), routes=EXACT_ROUTES)) == {"analytic = hessian covariance"}
 
 
@@ -176,7 +178,7 @@ def test_a_wrong_map_to_the_users_units_fails(monkeypatch):
 
 
 def test_a_wrong_profile_fails(monkeypatch):
-    plant(monkeypatch, exact_checks.interval_routes, "table", lambda found: found._replace(upper=found.upper * 1.001))
+    plant(monkeypatch, exact.interval_routes, "table", lambda found: found._replace(upper=found.upper * 1.001))
     assert failed(lk.compare(olympic_line(), routes=["profile"])) == {"profile = its closed form"}
 
 
@@ -198,7 +200,7 @@ def test_an_exact_interval_that_does_not_cover_fails(monkeypatch):
 
 @pytest.mark.parametrize("distort", [lambda u: u + 0.15, lambda u: u * 1.12])
 def test_a_biased_posterior_sampler_fails(monkeypatch, distort):
-    fit, original = olympic_line(), sampling._run_chain
+    fit, original = olympic_line(), nuts._run_chain
     centre = np.stack([np.zeros((1, 3)), fit.fitted.solution.z, fit.fitted.solution.theta])
     scale = np.stack([np.ones((1, 3)), np.linalg.norm(fit.fitted.solution.root, axis=2), fit.stderr.to_numpy()[None]])
 
@@ -206,12 +208,12 @@ def test_a_biased_posterior_sampler_fails(monkeypatch, distort):
         points, statistics = original(*args)
         return centre + scale * distort((np.asarray(points) - centre) / scale), statistics
 
-    monkeypatch.setattr(sampling, "_run_chain", run_chain)
+    monkeypatch.setattr(nuts, "_run_chain", run_chain)
     assert failed(lk.compare(fit, routes=["posterior"])) == {"sampled = exact posterior"}
 
 
 def test_stuck_chains_fail(monkeypatch):
-    plant(monkeypatch, sampling, "_run_chain", lambda chain: (np.repeat(chain[0][:, :25], 40, axis=1), chain[1]))
+    plant(monkeypatch, nuts, "_run_chain", lambda chain: (np.repeat(chain[0][:, :25], 40, axis=1), chain[1]))
     assert "healthy chains" in failed(lk.compare(olympic_line(), routes=["posterior"]))
 
 
@@ -234,7 +236,7 @@ def test_censoring_skips_what_it_rules_out():
 
 
 def test_large_data_scale_the_simulation_and_say_so(monkeypatch):
-    monkeypatch.setattr("likelab.comparisons.simulation_checks.BUDGET", 2e5)
+    monkeypatch.setattr("likelab.comparisons.checks.simulation.BUDGET", 2e5)
     report = lk.compare(olympic_line(), routes=["simulation"])
     assert report.passed and 100 <= report.replicates < 4000
     assert any(f"scaled down from 4,000 to {report.replicates}" in finding for finding in report.findings)

@@ -17,7 +17,7 @@ from scipy import optimize, special, stats
 import likelab as lk
 from likelab.models.arrays import float64
 from likelab.models.data import read_design
-from likelab.models.gamma import log_gamma
+from likelab.models.distributions.gamma import log_gamma
 from likelab.models.problem import Problem
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import likelab as lk
-from likelab.comparisons.simulation_checks import refit_cost
+from likelab.comparisons.checks.simulation import refit_cost
 from likelab.models.data import read_design
 from likelab.models.problem import Problem
 

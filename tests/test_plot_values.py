@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import likelab as lk
-from likelab.comparisons.plot.laws import observed_survival
+from likelab.comparisons.plot.distributions import observed_survival
 from likelab.comparisons.plot.regions import Span, surface
 
 TIMES = lk.datasets.olympics()

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from shared_data import shared
 
-from likelab.cli.tables import read_columns
+from likelab.cli.reading.tables import read_columns
 from likelab.models.errors import DataError, ModelError
 
 CLEAN = [[1, 2.5], [2, -0.25], [3, 1234.5]]
@@ -258,7 +258,7 @@ def test_packed_files(tmp_path, monkeypatch, suffix, pack):
     path, content = tmp_path / f"data.csv{suffix}", pack(FORMS["clean"].encode())
     path.write_bytes(content)
     assert read_columns(str(path), ["x", "y"]).frame.to_numpy().tolist() == CLEAN
-    monkeypatch.setattr("likelab.cli.sources.MAX_BYTES", 20)
+    monkeypatch.setattr("likelab.cli.reading.sources.MAX_BYTES", 20)
     with pytest.raises(DataError, match="limit of 20 bytes"):
         read_columns(str(path), ["x", "y"])
     path.write_bytes(content[:12])
@@ -267,8 +267,8 @@ def test_packed_files(tmp_path, monkeypatch, suffix, pack):
 
 
 def test_unused_columns_are_not_kept_as_cells(read, monkeypatch):
-    monkeypatch.setattr("likelab.cli.sources.MAX_BYTES", 2_000_000)
-    monkeypatch.setattr("likelab.cli.grids._SAMPLE_ROWS", 5)
+    monkeypatch.setattr("likelab.cli.reading.sources.MAX_BYTES", 2_000_000)
+    monkeypatch.setattr("likelab.cli.reading.grids._SAMPLE_ROWS", 5)
     content = ("x,y" + ",z" * 98 + "\n" + (",".join(["1.5"] * 100) + "\n") * 2000).encode()
     tracemalloc.start()
     try:

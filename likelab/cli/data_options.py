@@ -54,7 +54,7 @@ class FileOptions:
 
 def read_dataset(data: DataOptions, form: FileOptions) -> Dataset:
     """Read the chosen columns, and tell the user what was skipped, dropped or assumed."""
-    from likelab.cli.tables import read_columns
+    from likelab.cli.reading.tables import read_columns
     from likelab.models.data import read_design
 
     # A whole number counts columns, so a standard deviation needs its point or its exponent.

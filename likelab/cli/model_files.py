@@ -13,7 +13,7 @@ import likelab as lk
 from likelab.models.errors import ModelError
 
 if TYPE_CHECKING:
-    from likelab.models.model import Model
+    from likelab.models.kinds.base import BaseModel
 
 
 def model_path(reference: str) -> Path:
@@ -24,8 +24,10 @@ def model_path(reference: str) -> Path:
     return Path(os.path.expanduser(file))
 
 
-def load_models(reference: str) -> dict[str, "Model"]:
+def load_models(reference: str) -> dict[str, "BaseModel"]:
     """Run the file, and return by name the model, or the list or dict of models, that the reference names."""
+    from likelab.models.kinds.base import BaseModel
+
     path, name = model_path(reference), reference.rpartition(":")[2]
     if not path.is_file():
         raise ModelError(f"--model: there is no file {str(path)!r}.")
@@ -38,13 +40,13 @@ def load_models(reference: str) -> dict[str, "Model"]:
         raise ModelError(_fault(error, [path]) or f"Cannot run {str(path)!r}: {error}") from None
 
     if name not in defined:
-        there = ", ".join(repr(key) for key, value in defined.items() if isinstance(value, lk.Model))
+        there = ", ".join(repr(key) for key, value in defined.items() if isinstance(value, BaseModel))
         raise ModelError(f"{str(path)!r} does not define {name!r}. Its models are: {there or 'none'}.")
     found = defined[name]
     if isinstance(found, list | tuple):
         found = {f"{name}[{index}]": model for index, model in enumerate(found)}
     models = {str(key): model for key, model in found.items()} if isinstance(found, Mapping) else {name: found}
-    if not models or not all(isinstance(model, lk.Model) for model in models.values()):
+    if not models or not all(isinstance(model, BaseModel) for model in models.values()):
         raise ModelError(
             f"{name!r} in {str(path)!r} is not a model. Make one with lk.Curve(f, start) if f returns a mean, "
             "or lk.Model(f, start) if it returns a distribution."

@@ -14,7 +14,7 @@ from likelab.models.errors import ModelError
 from likelab.models.limits import MAX_DEGREE, MAX_PARAMETERS, whole_number
 
 if TYPE_CHECKING:
-    from likelab.models.model import Model
+    from likelab.models.kinds.base import BaseModel
 
 Start = Annotated[list[str] | None, Option(metavar="a=5,k=0.5", help="Where the curve's parameters start.")]
 Bounds = Annotated[list[str] | None, Option(metavar="a=0:9,k=0:", help="Bounds on the curve's parameters.")]
@@ -52,7 +52,7 @@ class ModelOptions:
     def files(self) -> list[str]:
         return [] if self.model is None else [self.model]
 
-    def build(self, predictors: Sequence[str], x_option: str = "--x") -> "Model":
+    def build(self, predictors: Sequence[str], x_option: str = "--x") -> "BaseModel":
         curves = self._curves()
         if self.curve is not None:
             model = curves.build(self.curve, predictors, x_option)
@@ -96,7 +96,7 @@ class CandidateOptions:
     def degree_list(self) -> list[int]:
         return values.counts("--degrees", self.degrees, int(self.no_intercept), MAX_DEGREE)
 
-    def build(self, predictors: Sequence[str]) -> dict[str, "Model"]:
+    def build(self, predictors: Sequence[str]) -> dict[str, "BaseModel"]:
         """The models by name: polynomials, then curves, then the user's own."""
         curves, intercept = self._curves(), not self.no_intercept
         # What a formula uses is fixed in that curve alone; the rest, such as sigma, in every model.
@@ -129,7 +129,7 @@ class Curves:
         self.fixed_outside_formulas = {name: value for name, value in self.fixed.items() if name not in used}
         self._in_formulas = used
 
-    def build(self, formula: str, predictors: Sequence[str], x_option: str) -> "Model":
+    def build(self, formula: str, predictors: Sequence[str], x_option: str) -> "BaseModel":
         if not predictors:
             raise ModelError(f"--curve needs a predictor. Give {x_option}.")
         given = self.start | self.fixed
@@ -144,7 +144,7 @@ def _without(named: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
     return {name: value for name, value in named.items() if name not in names}
 
 
-def _built_in(degree: int | None, predictors: Sequence[str], intercept: bool, x_option: str) -> "Model":
+def _built_in(degree: int | None, predictors: Sequence[str], intercept: bool, x_option: str) -> "BaseModel":
     if len(predictors) > 1:
         if degree not in (None, 1):
             raise ModelError(f"A polynomial of degree {degree} takes one --x. With several, the model is linear.")

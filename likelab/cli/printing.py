@@ -8,7 +8,8 @@ import pandas as pd
 
 from likelab.cli.advice import in_command_terms
 from likelab.comparisons.outputs import strict_json
-from likelab.inference.display import Summary, fit_summary, number
+from likelab.inference.display import Summary, number
+from likelab.inference.results import fit_summary
 
 if TYPE_CHECKING:
     from likelab.comparisons.studies import Study

@@ -6,18 +6,16 @@ import io
 import platform
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelab import __version__
 from likelab.comparisons.outputs import render
-from likelab.inference.display import Summary, fit_title, number
+from likelab.comparisons.verdict import Verdict
+from likelab.inference.display import Summary, number
+from likelab.inference.results import fit_title
 from likelab.models.errors import ModelError
-
-if TYPE_CHECKING:
-    from likelab.comparisons.comparison import Comparison
 
 # Each line of the side-by-side table: its label, and the columns of estimates, errors and intervals that it shows.
 LINES = (
@@ -38,7 +36,7 @@ COLUMNS = ["estimate", "stderr", "lower", "upper", "coverage"]
 LEGEND = "The simulation's estimate is the mean of its refits, and the posterior's is its median."
 
 
-def side_by_side(comparison: "Comparison") -> pd.DataFrame:
+def side_by_side(comparison: Verdict) -> pd.DataFrame:
     """Text cells, with a row for each name and route."""
     estimates, stderrs, intervals = comparison.estimates, comparison.stderrs, comparison.intervals
     coverage, errors, rows = comparison.coverage, comparison.fit.fitted.errors()[0], {}
@@ -58,7 +56,7 @@ def side_by_side(comparison: "Comparison") -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), index, COLUMNS)
 
 
-def to_quote(comparison: "Comparison") -> pd.DataFrame:
+def to_quote(comparison: Verdict) -> pd.DataFrame:
     """Text cells: the estimates with the best intervals, or with their errors where no interval was computed."""
     fitted, best = comparison.fit.fitted, comparison.best
     errors = fitted.errors()[0]
@@ -73,20 +71,20 @@ def to_quote(comparison: "Comparison") -> pd.DataFrame:
     return pd.DataFrame(cells, comparison.fit.problem.names)
 
 
-def _quote_heading(comparison: "Comparison") -> str:
+def _quote_heading(comparison: Verdict) -> str:
     reliable = comparison.passed and (comparison.needs_sandwich or not comparison.doubts)
     reliable &= all(finding.kind != "local maximum" for finding in comparison.findings)
     heading = "What to quote" if reliable else "The estimates, which the verdict puts in doubt"
     return heading if comparison.best is None else f"{heading}, with {100 * comparison.level:g}% intervals"
 
 
-def _checks(comparison: "Comparison") -> pd.DataFrame:
+def _checks(comparison: Verdict) -> pd.DataFrame:
     checks = comparison.checks
     cells = {column: checks[column].map("{:.2g}".format) for column in ("discrepancy", "tolerance")}
     return pd.DataFrame(cells | {"result": checks["passed"].map({True: "pass", False: "FAIL"})}).rename_axis(None)
 
 
-def summary(comparison: "Comparison") -> Summary:
+def summary(comparison: Verdict) -> Summary:
     checks, routes = comparison.checks, side_by_side(comparison)
     parts: list[Any] = ["", *comparison.verdict, "", f"{_quote_heading(comparison)}:", to_quote(comparison)]
     parts += comparison.notes
@@ -105,10 +103,10 @@ def summary(comparison: "Comparison") -> Summary:
 
 def versions() -> dict[str, str]:
     packages = {name: version(name) for name in ("jax", "numpyro", "numpy", "scipy")}
-    return {"likelab": __version__, "python": platform.python_version()} | packages
+    return {"likelab": version("likelab"), "python": platform.python_version()} | packages
 
 
-def record(comparison: "Comparison") -> dict[str, Any]:
+def record(comparison: Verdict) -> dict[str, Any]:
     fit, intervals, best = comparison.fit, comparison.intervals, comparison.best
     return {
         "model": repr(fit.model),
@@ -134,7 +132,7 @@ def record(comparison: "Comparison") -> dict[str, Any]:
     }
 
 
-def page(comparison: "Comparison") -> str:
+def page(comparison: Verdict) -> str:
     fit, checks = comparison.fit, comparison.checks
     tested = not comparison.verdict[1].startswith("Assumptions: not tested")
     moods = ("good" if comparison.passed else "bad", "bad" if comparison.doubts else "good" if tested else "")
@@ -153,7 +151,7 @@ def page(comparison: "Comparison") -> str:
     )
 
 
-def _pictures(comparison: "Comparison") -> dict[str, str]:
+def _pictures(comparison: Verdict) -> dict[str, str]:
     """PNG files in base 64, by the name of their plot."""
     from matplotlib.figure import Figure
 

@@ -9,13 +9,13 @@ import pandas as pd
 
 from likelab.comparisons.arguments import listed
 from likelab.inference.fitting import fit_problem, level_of
-from likelab.inference.leave_one_out import loo
-from likelab.inference.progress import progress
+from likelab.inference.prediction.cross_validation import loo
+from likelab.inference.runtime.progress import progress
 from likelab.inference.solution import MAXIMA
 from likelab.models.arrays import quietly
 from likelab.models.data import read_data
 from likelab.models.errors import DataError, ModelError
-from likelab.models.model import Model
+from likelab.models.kinds.base import BaseModel
 from likelab.models.problem import Problem
 
 COLUMNS = ["parameters", "loglik", "aic", "aicc", "bic", "loo", "loo_mse", "loo_method", "weight", "status", "message"]
@@ -23,7 +23,7 @@ COLUMNS = ["parameters", "loglik", "aic", "aicc", "bic", "loo", "loo_mse", "loo_
 
 @quietly
 def select(
-    models: Iterable[Model] | Mapping[Any, Model],
+    models: Iterable[BaseModel] | Mapping[Any, BaseModel],
     *,
     y: Any = None,
     x: Any = None,
@@ -43,7 +43,7 @@ def select(
     >>> select([Polynomial(degree) for degree in range(1, 9)], x=x, y=y)
     """
     candidates = listed(models.values() if isinstance(models, Mapping) else models)
-    if isinstance(models, Model) or not candidates:
+    if isinstance(models, BaseModel) or not candidates:
         raise ModelError("select takes a list of models, such as [lk.Polynomial(1), lk.Polynomial(2)].")
     design, response = read_data(y, x, data, yerr, rescale, censored)
     rows: list[dict[str, Any]] = []

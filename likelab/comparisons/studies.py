@@ -10,18 +10,18 @@ import pandas as pd
 
 from likelab.comparisons.arguments import listed
 from likelab.comparisons.tally import Analysis, Batch, Tally
+from likelab.inference.confidence.methods import check_method
 from likelab.inference.display import Summary, counted
 from likelab.inference.estimation import route_for
 from likelab.inference.fitted import with_quantities
 from likelab.inference.fitting import MOST_SIMULATED_ROWS, true_point
-from likelab.inference.interval_routes import check_method
-from likelab.inference.replicates import Source, refits
+from likelab.inference.resampling.replicates import Source, refits
 from likelab.inference.results import status_column
 from likelab.models.arrays import Floats
 from likelab.models.data import read_design
 from likelab.models.errors import DataError, ModelError
+from likelab.models.kinds.base import BaseModel
 from likelab.models.limits import MAX_REPLICATES, MAX_VALUES, confidence, whole_number
-from likelab.models.model import Model
 from likelab.models.problem import Problem
 
 # Beyond this many replicates, only each one's estimates and status are kept.
@@ -62,7 +62,7 @@ class Run:
 class Study:
     """The result of ``study``. A sweep adds the level ``n`` to each table's index, and rivals add ``estimator``."""
 
-    model: Model
+    model: BaseModel
     level: float
     seed: int
     runs: list[Run]
@@ -124,7 +124,7 @@ class Study:
 
 
 def study(
-    model: Model,
+    model: BaseModel,
     *,
     truth: Mapping[str, Any],
     x: Any = None,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from likelab.inference.confidence.methods import covers
 from likelab.inference.fitted import Fitted, with_quantities
-from likelab.inference.interval_routes import covers
 from likelab.inference.solution import MAXIMA
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.errors import ModelError

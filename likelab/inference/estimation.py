@@ -6,19 +6,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likelab.inference import autodiff, closed_form
-from likelab.inference.batching import kernel
-from likelab.inference.inquiry import regular_solution
-from likelab.inference.objective import Objective
+from likelab.inference import least_squares
+from likelab.inference.information import firth
+from likelab.inference.information.observed import observed_roots
+from likelab.inference.optimise import search
+from likelab.inference.optimise.newton import magnitude, maximise
+from likelab.inference.optimise.objective import Objective
+from likelab.inference.optimise.status import regular_solution
+from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import Cause, Solution
-from likelab.inference.solver import climb, magnitude
 from likelab.models.arrays import Array, Floats, float64
-from likelab.models.densities import support_ends
+from likelab.models.distributions.densities import support_ends
 from likelab.models.errors import DataError, ModelError
-from likelab.models.likelihood import Likelihood
 from likelab.models.limits import one_of
 from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
+from likelab.models.terms.likelihood import Likelihood
 
 METHODS = ("auto", "analytic", "autodiff", "firth")
 
@@ -27,7 +30,7 @@ def route_for(problem: Problem, method: str) -> str:
     """The route that ``method`` means for this problem."""
     one_of("method", method, METHODS)
     if problem.basis:
-        closed_form.factorisation(problem)
+        least_squares.factorisation(problem)
     elif problem.dof < 0:
         raise DataError(
             f"There are only {problem.design.n} rows for {problem.design.n - problem.dof} parameters. "
@@ -44,15 +47,13 @@ def estimate(problem: Problem, y: Floats, route: str) -> Solution:
     """Fit each row of ``y``."""
     if route == "autodiff":
         try:
-            return autodiff.solve(problem, y)
+            return search.solve(problem, y)
         except (TypeError, ValueError, NotImplementedError):
             _check_derivatives(problem)
             raise
     if route == "firth":
-        from likelab.inference import firth
-
         return firth.solve(problem, y)
-    return closed_form.solve(problem, y) if problem.basis else _by_derivation(problem, y)
+    return least_squares.solve(problem, y) if problem.basis else _by_derivation(problem, y)
 
 
 @float64
@@ -82,17 +83,15 @@ def derivation(problem: Problem, y: Floats) -> Floats:
 
 def _by_derivation(problem: Problem, y: Floats) -> Solution:
     """The user's estimates as they stand. What they leave out, such as a curve's noise, is fitted around them."""
-    from likelab.inference.curvature import observed_roots
-
     given = np.array([derivation(problem, row) for row in y])
     objective = Objective.of(problem, y)
-    held = ~np.isnan(given)
-    summit = climb(objective.holding(held), np.where(held, given, autodiff.starts(objective)))
-    root, guide_root = observed_roots(objective, summit.z)
-    solution = regular_solution(problem, summit._replace(root=root, guide_root=guide_root))
-    score = objective.holding(np.ones_like(held)).local(summit.z, np.nan_to_num(root)).score
+    fixed = ~np.isnan(given)
+    optimum = maximise(objective.fixing(fixed), np.where(fixed, given, search.starts(objective)))
+    root, gauss_newton_root = observed_roots(objective, optimum.z)
+    solution = regular_solution(problem, optimum._replace(root=root, gauss_newton_root=gauss_newton_root))
+    score = objective.fixing(np.ones_like(fixed)).local(optimum.z, np.nan_to_num(root)).score
     astray = ~(np.abs(score).max(axis=1) < 1e-3) | np.isnan(root).any(axis=(1, 2))
-    solution.cause[astray], solution.blame[astray] = Cause.NOT_STATIONARY, held[astray]
+    solution.cause[astray], solution.named[astray] = Cause.NOT_STATIONARY, fixed[astray]
     return solution
 
 

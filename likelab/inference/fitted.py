@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from likelab.inference.batching import kernel
-from likelab.inference.objective import Objective
-from likelab.inference.runaways import limits
+from likelab.inference.optimise.infinite_estimates import limits
+from likelab.inference.optimise.objective import Objective
+from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
 from likelab.models.problem import Problem
-from likelab.models.tracing import Traced
+from likelab.models.tracing.traced import Traced
 
 
 @kernel
@@ -61,7 +61,7 @@ class Fitted:
         """B x K."""
         problem, solution = self.problem, self.solution
         values = np.vstack([solution.theta.T, self._derived[0].T]).T
-        if problem.model.quantities and (far := solution.cause == Cause.RUNAWAY.value).any():
+        if problem.model.quantities and (far := solution.cause == Cause.INFINITE.value).any():
             values[far, problem.size :] = limits(
                 self.objective.take(far), solution.take(far), lambda theta: derived(problem, theta)[0]
             )

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelab.inference import autodiff
-from likelab.inference.alerts import warn_user
-from likelab.inference.batching import in_parallel
 from likelab.inference.display import counted
 from likelab.inference.estimation import check_support, estimate, route_for
 from likelab.inference.fitted import Fitted
-from likelab.inference.objective import Objective, row_values
-from likelab.inference.progress import progress
-from likelab.inference.replicates import Source, task_size
+from likelab.inference.optimise import search
+from likelab.inference.optimise.objective import Objective, row_values
+from likelab.inference.resampling.replicates import Source, task_size
 from likelab.inference.results import Fit, Fits, checked, parameter_index, status_column, stderr_method
+from likelab.inference.runtime.alerts import warn_user
+from likelab.inference.runtime.batching import in_parallel
+from likelab.inference.runtime.progress import progress
 from likelab.inference.solution import Cause
 from likelab.models.arrays import Floats
 from likelab.models.data import read_data, read_design
 from likelab.models.errors import ModelError
+from likelab.models.kinds.base import BaseModel
 from likelab.models.limits import MAX_VALUES, whole_number
-from likelab.models.model import Model
 from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
 
@@ -29,7 +29,7 @@ MOST_SIMULATED_ROWS = 10_000_000
 
 
 def fit(
-    model: Model,
+    model: BaseModel,
     *,
     y: Any = None,
     x: Any = None,
@@ -81,7 +81,7 @@ def fit_problem(problem: Problem, y: Floats, method: str) -> Fit:
 
 
 def _explain_start(objective: Objective) -> None:
-    problem, start = objective.problem, autodiff.starts(objective)
+    problem, start = objective.problem, search.starts(objective)
     rows = np.flatnonzero(~np.isfinite(row_values(problem.likelihood, start, objective.data)[0]))
     what = "derivatives are not finite"
     if len(rows):
@@ -94,7 +94,7 @@ def _explain_start(objective: Objective) -> None:
 
 
 def fit_many(
-    model: Model,
+    model: BaseModel,
     *,
     y: Any = None,
     x: Any = None,
@@ -153,7 +153,7 @@ def loglik(fit: Fit, /, **parameters: Any) -> Any:
         theta[:, problem.layout.labels.index(label)] = np.broadcast_to(values, shape).ravel()
     # Going by differences keeps the digits that the weights of an ill-conditioned design cannot hold.
     z = solution.z + problem.coordinate_change(theta - centre) if problem.basis else theta
-    objective = fit.fitted.objective.take(np.zeros(len(z), int)).holding(np.ones(z.shape, bool))
+    objective = fit.fitted.objective.take(np.zeros(len(z), int)).fixing(np.ones(z.shape, bool))
     values = objective.value(z).reshape(shape)
     return values if shape else float(values)
 
@@ -169,7 +169,7 @@ def true_point(problem: Problem, theta: Floats) -> Floats:
 
 
 def simulate(
-    model: Model,
+    model: BaseModel,
     *,
     truth: Mapping[str, Any],
     x: Any = None,

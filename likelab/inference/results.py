@@ -1,21 +1,29 @@
 """``Fit`` and ``Fits``: labels on a solution."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from likelab.inference import closed_form, display
+from likelab.inference import least_squares
+from likelab.inference.display import Summary, counted, number
 from likelab.inference.fitted import Fitted
-from likelab.inference.replicates import mean_of
+from likelab.inference.resampling.replicates import mean_of
 from likelab.inference.solution import STATUSES, Cause
 from likelab.models.arrays import Floats, Ints, quietly
 from likelab.models.data import Predictors
 from likelab.models.errors import ModelError
-from likelab.models.model import Model
+from likelab.models.kinds.base import BaseModel
 from likelab.models.problem import Problem
+
+STDERR_METHODS = {
+    "least-squares": "least-squares, RSS / (N - D) * inv(J'J)",
+    "hessian": "hessian, the inverse of the observed information",
+    "fisher": "fisher, the inverse of the expected information",
+}
 
 
 @functools.lru_cache(maxsize=256)
@@ -44,7 +52,7 @@ class Fit:
         self.problem = fitted.problem
 
     @property
-    def model(self) -> Model:
+    def model(self) -> BaseModel:
         return self.problem.model
 
     @property
@@ -132,7 +140,7 @@ class Fit:
         """y less the fitted mean. NaN if the model has no mean."""
         y, z = self.fitted.y, self.fitted.solution.z
         if self.problem.basis:
-            return closed_form.residuals_at(self.problem, y, z)[0]
+            return least_squares.residuals_at(self.problem, y, z)[0]
         try:
             return y[0] - mean_of(self.problem, z[0])
         except NotImplementedError:
@@ -168,10 +176,10 @@ class Fit:
         return float(special.chdtrc(self.dof, self.chi2)) if self.dof > 0 else np.nan
 
     def __repr__(self) -> str:
-        return display.fit_summary(self).text()
+        return fit_summary(self).text()
 
     def _repr_html_(self) -> str:
-        return display.fit_summary(self).html()
+        return fit_summary(self).html()
 
 
 def checked(fit: object) -> Fit:
@@ -184,7 +192,7 @@ def checked(fit: object) -> Fit:
 class Fits:
     """Many fits of one model on one design, a row for each data set."""
 
-    model: Model
+    model: BaseModel
     estimate: pd.DataFrame
     stderr: pd.DataFrame
     stderr_method: str
@@ -195,7 +203,47 @@ class Fits:
         return len(self.status)
 
     def __repr__(self) -> str:
-        return display.fits_summary(self).text()
+        return fits_summary(self).text()
 
     def _repr_html_(self) -> str:
-        return display.fits_summary(self).html()
+        return fits_summary(self).html()
+
+
+def fit_title(fit: Fit) -> str:
+    design = fit.problem.design
+    against = f" against {', '.join(design.columns)}" if 0 < len(design.columns) < 6 else ""
+    return f"{fit.model!r} of {design.y_name}{against}, {fit.n:,} rows"
+
+
+def fit_summary(fit: Fit) -> Summary:
+    estimate, stderr = fit.estimate, fit.stderr
+    table = pd.DataFrame(
+        {"estimate": list(map(number, estimate, stderr)), "stderr": [number(error, digits=4) for error in stderr]},
+        estimate.index,
+    )
+    lines = [f"stderr: {STDERR_METHODS[fit.stderr_method]}"]
+    if fit.problem.free_noise:
+        kind = "Firth's estimate" if fit.method == "firth" else "sqrt(RSS / N)"
+        lines.append(f"{fit.model.noise} is {kind}; residual_sd, sqrt(RSS / (N - D)), is {number(fit.residual_sd)}")
+    if math.isfinite(fit.chi2):
+        lines.append(f"chi2: {number(fit.chi2)} on {fit.dof:,} degrees of freedom, p = {number(fit.pvalue, digits=3)}")
+    criteria = "" if fit.method == "firth" else f", AIC {number(fit.aic)}, BIC {number(fit.bic)}"
+    lines += [f"log-likelihood: {number(fit.loglik)}{criteria}", *fit.problem.design.date_notes]
+    lines.append(
+        f"status: {fit.status}" + (f". {fit.message}" if fit.status != "ok" or fit.fitted.solution.named.any() else "")
+    )
+    return Summary(f"{fit_title(fit)}, by the {fit.method} route", [table, *lines])
+
+
+def fits_summary(fits: Fits) -> Summary:
+    good = fits.status == "ok"
+    columns = {
+        "mean": fits.estimate[good].mean(),
+        "sd": fits.estimate[good].std(),
+        "mean_stderr": fits.stderr[good].mean(),
+    }
+    lines = [
+        f"stderr: {STDERR_METHODS[fits.stderr_method]}",
+        f"status: {counted(fits.status)}; the table has those that are ok",
+    ]
+    return Summary(f"{len(fits):,} fits of {fits.model!r}", [pd.DataFrame(columns), *lines])

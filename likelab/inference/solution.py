@@ -19,8 +19,8 @@ class Cause(enum.IntEnum):
     ON_BOUND = enum.auto()
     ON_EDGE = enum.auto()
     UNIDENTIFIED = enum.auto()
-    RUNAWAY = enum.auto()
-    SPIKE = enum.auto()
+    INFINITE = enum.auto()
+    DEGENERATE = enum.auto()
     NO_RESIDUALS = enum.auto()
     KINK = enum.auto()
     STALLED = enum.auto()
@@ -51,12 +51,12 @@ ENDINGS = {
         "The data cannot determine {names}: other values fit exactly as well, so there is no effect or only a joint "
         "one. Hold one with model.fix, or remove it. The errors of the other parameters stand.",
     ),
-    Cause.RUNAWAY: (
+    Cause.INFINITE: (
         "unbounded",
         "There is no finite estimate of {names}: the likelihood keeps rising towards infinity, as under separation. "
         'Use the one-sided interval from lk.intervals(fit), method="firth", or a simpler model.',
     ),
-    Cause.SPIKE: (
+    Cause.DEGENERATE: (
         "unbounded",
         "The likelihood has no maximum: it grows without limit as {names} close in on single data points, as when a "
         "mixture component collapses or a threshold meets the smallest value. Bound them, or start elsewhere.",
@@ -108,9 +108,9 @@ class Solution:
     error_root: Floats
     """The same for the covariance that ``stderr`` reports."""
     cause: Ints
-    blame: Mask
+    named: Mask
     """B x P: the parameters that the message names."""
-    loose: Floats
+    null: Floats
     """B x P x P: its columns are the directions in which the estimate has no error."""
 
     @classmethod
@@ -136,7 +136,7 @@ class Solution:
         return STATUS_CODES[self.cause]
 
     def message(self, member: int, problem: Problem) -> str:
-        names = [label for label, blamed in zip(problem.layout.labels, self.blame[member], strict=True) if blamed]
+        names = [label for label, named in zip(problem.layout.labels, self.named[member], strict=True) if named]
         cause = Cause(self.cause[member])
         return (LEFT_LOWER_MAXIMUM if names and cause == Cause.OK else ENDINGS[cause][1]).format(names=quoted(names))
 
@@ -145,7 +145,7 @@ class Solution:
         """``gradient @ root``, B x K x P, for K functions of the coordinates. NaN for those that have no error."""
         factor = gradient @ (self.error_root if root is None else root)
         if self.cause.any():
-            drift, size = np.abs(gradient @ self.loose), np.abs(gradient) @ np.abs(self.loose)
+            drift, size = np.abs(gradient @ self.null), np.abs(gradient) @ np.abs(self.null)
             factor[(drift > 1e-6 * size).any(axis=-1)] = np.nan
         return factor
 

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelab.inference import bias_routes, interval_routes
-from likelab.inference.alerts import warn_user
-from likelab.inference.bootstrap import REPLICATES, bootstrap
-from likelab.inference.covariance_routes import covariance_root
+from likelab.inference.confidence import methods as interval_methods
+from likelab.inference.covariances import covariance_root
+from likelab.inference.information import bias_correction
+from likelab.inference.resampling.bootstrap import REPLICATES, bootstrap
 from likelab.inference.results import Fit, checked
+from likelab.inference.runtime.alerts import warn_user
 from likelab.inference.solution import MAXIMA, Cause
 from likelab.models.errors import ModelError
 from likelab.models.limits import confidence, one_of
@@ -39,7 +40,7 @@ def intervals(
     An end that does not exist is the bound or infinity; one that could not be computed is NaN.
     """
     fitted = checked(fit).fitted
-    found = interval_routes.table(fitted, confidence(level), method, replicates, seed)
+    found = interval_methods.table(fitted, confidence(level), method, replicates, seed)
     columns = {"estimate": fitted.values[0], "lower": found.lower, "upper": found.upper, "method": found.methods}
     table = pd.DataFrame(columns, fit.problem.names)
     if found.excess > 1e-3 and fitted.solution.cause[0] in MAXIMA:
@@ -70,9 +71,9 @@ def bias(fit: Fit, *, method: str = "auto", replicates: int = REPLICATES, seed: 
     if method == "bootstrap":
         amounts = bootstrap(fitted, replicates, seed).values.mean(axis=0) - fitted.values[0]
     elif linear and method != "cox-snell" and fitted.solution.cause[0] == Cause.OK:
-        amounts, methods = bias_routes.exact(fitted)
+        amounts, methods = bias_correction.exact(fitted)
     else:
-        amounts, methods = bias_routes.cox_snell(fitted), "cox-snell"
+        amounts, methods = bias_correction.cox_snell(fitted), "cox-snell"
     columns = {
         "estimate": fitted.values[0],
         "bias": amounts,

@@ -15,19 +15,20 @@ from jax.tree_util import Partial
 from scipy.linalg import solve_triangular
 
 from likelab.models.arrays import Array, Floats, float64
-from likelab.models.basis import Basis
 from likelab.models.data import Design
-from likelab.models.densities import support_ends
+from likelab.models.distributions.densities import support_ends
+from likelab.models.distributions.tails import CLOSED_TAILS, OFFSETS
 from likelab.models.errors import DataError, FitWarning, ModelError
-from likelab.models.likelihood import Likelihood, NotDifferentiable, gaussian_law, law_of_rows, trace_user_code
+from likelab.models.kinds.base import BaseModel
+from likelab.models.kinds.basis import Basis
+from likelab.models.kinds.logpdf import LogDensity
 from likelab.models.limits import MAX_PARAMETERS
-from likelab.models.logpdf import LogDensity
-from likelab.models.model import Model
 from likelab.models.parameters import Layout, quoted
-from likelab.models.parts import kinds
 from likelab.models.quantities import Quantities, trace_quantities
-from likelab.models.tails import CLOSED_TAILS, OFFSETS
-from likelab.models.tracing import Program, Traced, trace
+from likelab.models.terms.likelihood import Likelihood, gaussian_law, law_of_rows
+from likelab.models.tracing.parts import kinds
+from likelab.models.tracing.traced import Program, Traced, trace
+from likelab.models.tracing.user_code import NotDifferentiable, trace_user_code
 
 # Larger arrays go to the device once; for smaller ones that costs more than sending them with each call.
 RESIDENT_ROWS = 20_000
@@ -44,7 +45,7 @@ class Problem:
     its parameters are then ``z @ transform + shift``.
     """
 
-    model: Model
+    model: BaseModel
     design: Design
     layout: Layout
     fixed: dict[str, Floats]
@@ -54,8 +55,8 @@ class Problem:
 
     @classmethod
     @float64
-    def bind(cls, model: Model, design: Design, level: float = 0.0) -> "Problem":
-        if not isinstance(model, Model):
+    def bind(cls, model: BaseModel, design: Design, level: float = 0.0) -> "Problem":
+        if not isinstance(model, BaseModel):
             raise ModelError(f"Expected a model, such as lk.Polynomial(1) or lk.Curve(f, start), not {model!r}.")
         parameters = model.parameters(design)
         model.check_fixed(parameter.name for parameter in parameters)
@@ -301,7 +302,7 @@ def _has_mean(likelihood: Likelihood) -> bool:
     return True
 
 
-def _fixed_value(parameter: Any, model: Model) -> Floats:
+def _fixed_value(parameter: Any, model: BaseModel) -> Floats:
     value = model.fixed[parameter.name]
     if value.shape not in ((), parameter.start.shape):
         raise ModelError(f"'{parameter.name}' has shape {parameter.start.shape}, but is fixed at shape {value.shape}.")

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from likelab.models.arrays import Array, Floats
 from likelab.models.errors import ModelError
-from likelab.models.likelihood import trace_user_code
-from likelab.models.model import Function, arguments_of
+from likelab.models.kinds.base import Function, arguments_of
 from likelab.models.parameters import Layout, labels_of, quoted
-from likelab.models.tracing import Traced
+from likelab.models.tracing.traced import Traced
+from likelab.models.tracing.user_code import trace_user_code
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from scipy.ndimage import median_filter
 
 from likelab.comparisons.plot.canvas import finish, one_panel, whole_ticks
-from likelab.comparisons.plot.laws import is_discrete, observed_survival, probabilities, simulated_quantiles
+from likelab.comparisons.plot.distributions import is_discrete, observed_survival, probabilities, simulated_quantiles
 from likelab.comparisons.plot.lettering import label, percent
 from likelab.comparisons.plot.marks import CROWD, MOST_BINS, along_predictor, bin_edges, bulk, draw_histogram, draw_rows
 from likelab.comparisons.plot.palette import BLUE, INK, PALE, SKY
 from likelab.comparisons.plot.subjects import fit_of, joined, status_note
-from likelab.inference.mean_curve import MeanCurve
-from likelab.inference.prediction import predict
+from likelab.inference.prediction.bands import predict
+from likelab.inference.prediction.mean_curve import MeanCurve
 from likelab.inference.results import Fit
 from likelab.models.arrays import Floats, quietly
 from likelab.models.data import Design

@@ -72,9 +72,9 @@ def posterior(
     if tree is not None and priors is not None:
         raise ModelError("This posterior is sampled already, so priors= cannot change it. Give the fit alone.")
     if tree is None:
-        from likelab.inference import sampling
+        from likelab.inference.bayes import nuts
 
-        tree = sampling.posterior(fit_of(fit), priors=priors, seed=seed)
+        tree = nuts.posterior(fit_of(fit), priors=priors, seed=seed)
     draws = draws_of(tree)
     if kind == "rank" and tree.posterior.sizes["chain"] < 2:
         raise ModelError("A rank plot compares chains, and this posterior has one. Sample with chains=4.")

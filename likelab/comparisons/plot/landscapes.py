@@ -14,10 +14,10 @@ from likelab.comparisons.plot.lettering import label, percent
 from likelab.comparisons.plot.palette import COLOURS, GREY, INK
 from likelab.comparisons.plot.regions import Span, is_heavy, spans_of, surface
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
-from likelab.inference import surfaces
+from likelab.inference.confidence import surfaces
+from likelab.inference.confidence.methods import maximum_likelihood
 from likelab.inference.display import number
 from likelab.inference.fitting import loglik
-from likelab.inference.interval_routes import maximum_likelihood
 from likelab.inference.results import Fit
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, quietly

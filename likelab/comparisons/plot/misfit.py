@@ -8,12 +8,12 @@ from matplotlib.figure import FigureBase
 from scipy import special
 
 from likelab.comparisons.plot.canvas import say, sheet_for, whole_ticks
-from likelab.comparisons.plot.laws import probabilities, quantile_residuals
+from likelab.comparisons.plot.distributions import probabilities, quantile_residuals
 from likelab.comparisons.plot.lettering import label
 from likelab.comparisons.plot.marks import along_predictor, draw_rows
 from likelab.comparisons.plot.palette import BLUE, GREY, SKY
 from likelab.comparisons.plot.subjects import fit_of, joined, status_note
-from likelab.inference.replicates import generator
+from likelab.inference.resampling.replicates import generator
 from likelab.inference.results import Fit
 from likelab.models.arrays import Floats, Ints, quietly
 from likelab.models.errors import ModelError

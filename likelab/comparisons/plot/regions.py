@@ -8,7 +8,7 @@ from scipy import special
 from scipy.interpolate import CubicSpline
 
 from likelab.comparisons.plot.subjects import hessian_spread
-from likelab.inference import interval_routes
+from likelab.inference.confidence import methods as interval_methods
 from likelab.inference.results import Fit
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, quietly
@@ -45,8 +45,8 @@ def is_heavy(fit: Fit) -> bool:
 @quietly
 def spans_of(fit: Fit, names: list[str], root: float) -> list[Span]:
     """Each row's range out to ``root`` standard errors and to a signed root of ``root``, where those exist."""
-    table = interval_routes.table(fit.fitted, float(special.erf(root / np.sqrt(2))), "profile", 0, 0)
-    lowest, highest = interval_routes.row_bounds(fit.fitted)
+    table = interval_methods.table(fit.fitted, float(special.erf(root / np.sqrt(2))), "profile", 0, 0)
+    lowest, highest = interval_methods.row_bounds(fit.fitted)
     spans = []
     for name, error in zip(names, lengths(hessian_spread(fit, names)), strict=True):
         row = fit.problem.names.index(name)

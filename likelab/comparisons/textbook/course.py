@@ -12,7 +12,7 @@ from likelab.comparisons.outputs import render, write_whole
 from likelab.comparisons.textbook import curvature, flexibility, gaussian, polynomial
 from likelab.comparisons.textbook.records import STANDARD_ERRORS, Claim, Picture
 from likelab.inference.display import number
-from likelab.inference.progress import progress
+from likelab.inference.runtime.progress import progress
 from likelab.models.limits import whole_number
 
 LESSONS = {

@@ -1,0 +1,1 @@
+"""Observed and expected information, and what is built from them."""

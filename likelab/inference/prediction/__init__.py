@@ -1,0 +1,1 @@
+"""Bands, inverse prediction and cross-validation."""

@@ -1,0 +1,188 @@
+"""Bands for the fitted curve and for a new observation."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelab.inference.confidence import pivots
+from likelab.inference.confidence.endpoints import interval_ends
+from likelab.inference.confidence.methods import default_rule
+from likelab.inference.confidence.profile_likelihood import Profiles
+from likelab.inference.covariances import covariance_root
+from likelab.inference.fitted import Fitted
+from likelab.inference.optimise.constraints import Targets
+from likelab.inference.prediction.mean_curve import MeanCurve
+from likelab.inference.prediction.predictive import predictive_quantiles
+from likelab.inference.resampling.bootstrap import REPLICATES
+from likelab.inference.results import Fit, checked
+from likelab.inference.solution import lengths
+from likelab.models.arrays import Floats, Ints, Mask, quietly
+from likelab.models.data import Predictors, columns_of, read_errors
+from likelab.models.errors import DataError
+from likelab.models.limits import confidence
+
+# A profile band costs a pass over the data for each point. Where that is too much, the delta method is close to it.
+MOST_PROFILE_WORK = 300_000
+# Along one predictor, the band's shape can be interpolated from this many points.
+FEWEST_KNOTS, MOST_KNOTS = 64, 512
+AT_THE_ESTIMATE = ("analytic", "hessian", "numerical", "fisher")
+
+
+@quietly
+def predict(
+    fit: Fit,
+    x: Any = None,
+    *,
+    level: float = 0.95,
+    covariance: str | None = None,
+    simultaneous: bool = False,
+    yerr: Any = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The fitted mean at ``x`` (by default the fitted rows), with its band and that of a new observation.
+
+    The columns are ``mean, stderr, lower, upper`` for the curve, and ``obs_lower, obs_upper``. The curve's band is
+    exact for linear models and follows the profile likelihood for others; ``attrs["method"]`` says which was used.
+
+    Parameters
+    ----------
+    covariance
+        A method of ``lk.covariance``, for a symmetric band from that covariance.
+    simultaneous
+        Make the curve's band hold at every ``x`` at once (Scheffé). A new observation's band stays pointwise.
+    yerr
+        The new observations' errors, if the fit had ``yerr``. Without them, their band is NaN where it is unknown.
+    """
+    fitted, problem, level = checked(fit).fitted, fit.problem, confidence(level)
+    points = problem.design.x if x is None else problem.design.new_predictors(x)
+    curve = MeanCurve(fitted)
+    mean, gradient = curve.at(points)
+    stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
+    if np.isinf(fitted.solution.theta).any():
+        # The gradient has only underflowed.
+        stderr[(stderr == 0) & (mean != 0)] = np.nan
+    dof = problem.dof if problem.free_noise and covariance not in AT_THE_ESTIMATE else np.inf
+    targets, method = None if covariance else curve.targets(points), "delta"
+    knots = _knots(fitted, points, len(mean))
+    if problem.linear and not covariance:
+        method = "exact"
+    elif targets and fitted.route != "firth" and len(knots):
+        method = "profile"
+
+    def band(dimensions: int) -> Floats:
+        factor = band_factor(level, dimensions, dof)
+        reach = factor * stderr[:, None] * [-1, 1]
+        if method == "profile" and targets:
+            profiled = _profile_ends(fitted, targets.take(knots), mean[knots], gradient[knots], factor, dimensions)
+            if len(knots) == len(mean):
+                return profiled
+            stretch, (along,) = (profiled - mean[knots, None]) / reach[knots], columns_of(points).values()
+            stretch[reach[knots] == 0] = 1.0
+            reach *= np.column_stack([np.interp(along, along[knots], side) for side in stretch.T])
+        elif targets and not problem.model.returns_mean:
+            return _ridge_ends(fitted, targets, mean, gradient, factor)
+        return mean[:, None] + reach
+
+    pointwise = band(1)
+    ends = band(max(int(_moving(fitted, curve).sum()), 1)) if simultaneous else pointwise
+    if problem.model.returns_mean:
+        sigma = fitted.solution.z[0, -1] if covariance in AT_THE_ESTIMATE and problem.has_noise else noise_scale(fit)
+        scatter = (
+            band_factor(level, 1, dof) * sigma * new_errors(fitted, yerr, len(mean), curve.is_fitted_design(points))
+        )
+        # Each side's distance adds in squares, which for a linear model is the exact prediction interval.
+        new = mean[:, None] + np.hypot(pointwise - mean[:, None], scatter[:, None]) * [-1, 1]
+    else:
+        new_errors(fitted, yerr, len(mean), False)
+        target = problem if curve.is_fitted_design(points) else curve.on(points)
+        new = predictive_quantiles(fitted, target, level, seed, pooled=len(mean) == 1)
+    columns = {"mean": mean, "stderr": stderr, "lower": ends[:, 0], "upper": ends[:, 1]}
+    table = pd.DataFrame(columns | {"obs_lower": new[:, 0], "obs_upper": new[:, 1]}, _index(fit, points))
+    table.attrs = {"method": method, "notes": problem.design.date_notes}
+    return table
+
+
+def profile_reach(curve: MeanCurve, fitted: Fitted, x: Predictors, factor: float) -> Floats:
+    """M x 2: how far the mean's profile band lies below and above it. NaN if the mean cannot be profiled."""
+    mean, gradient = curve.at(x)
+    if (targets := curve.targets(x)) is None:
+        return np.full((len(mean), 2), np.nan)
+    return np.abs(_profile_ends(fitted, targets, mean, gradient, factor, 1) - mean[:, None])
+
+
+def _knots(fitted: Fitted, x: Predictors, count: int) -> Ints:
+    """The points at which to profile: all, or some in order of the one predictor, or none."""
+    affordable, columns = min(MOST_PROFILE_WORK // fitted.objective.work, MOST_KNOTS), list(columns_of(x).values())
+    if count * fitted.objective.work <= MOST_PROFILE_WORK and (count <= MOST_KNOTS or len(columns) != 1):
+        return np.arange(count)
+    if len(columns) != 1 or affordable < FEWEST_KNOTS:
+        return np.arange(0)
+    return np.argsort(columns[0])[np.linspace(0, count - 1, affordable).round().astype(int)]
+
+
+def _profile_ends(
+    fitted: Fitted, targets: Targets, mean: Floats, gradient: Floats, factor: float, dimensions: int
+) -> Floats:
+    problem, ends = fitted.problem, np.column_stack([mean, mean])
+    # Under separation a mean can be flat at the estimate, and still in doubt.
+    varies = np.flatnonzero(((gradient != 0).any(axis=1) | ~fitted.solution.ok) & np.isfinite(mean))
+    if len(varies):
+        first = np.zeros(len(varies), int)
+        rule = None if problem.least_squares or dimensions > 1 else default_rule(fitted)
+        profiles = Profiles.of(fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule)
+        # With estimated noise, the likelihood ratio is a function of the F statistic, whose quantile is known.
+        cutoff = np.sqrt(problem.design.n * np.log1p(factor**2 / problem.dof)) if problem.free_noise else factor
+        ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf, second_start=False).value
+    return ends
+
+
+def _ridge_ends(fitted: Fitted, targets: Targets, mean: Floats, gradient: Floats, factor: float) -> Floats:
+    """The mean where the Wald region reaches farthest. For a regression, that is the Wald band on the link's scale."""
+    solution = fitted.solution
+    spread = solution.spread(gradient)[0]
+    error = lengths(spread)[:, None]
+    move = factor * np.where(error == 0, 0.0, spread / error) @ solution.error_root[0].T
+    ends = np.column_stack([targets.linearised(solution.z + side * move)[0] for side in (-1, 1)])
+    ordered = (ends[:, :1] <= mean[:, None]) & (mean[:, None] <= ends[:, 1:])
+    return np.where(ordered, ends, mean[:, None] + factor * error * [-1, 1])
+
+
+def band_factor(level: float, dimensions: int, dof: float) -> float:
+    """The multiple of the standard error that covers ``dimensions`` directions at once."""
+    if dimensions == 1:
+        return pivots.normal_quantile(level) if np.isinf(dof) else pivots.t_quantile(level, dof)
+    square = (
+        special.chdtri(dimensions, 1 - level) if np.isinf(dof) else dimensions * special.fdtri(dimensions, dof, level)
+    )
+    return float(np.sqrt(square))
+
+
+def noise_scale(fit: Fit) -> float:
+    """The best guess at a curve's noise, for a new observation."""
+    if not fit.problem.has_noise:
+        return fit.problem.fixed_noise
+    return fit.residual_sd if fit.problem.free_noise else float(fit.fitted.solution.z[0, -1])
+
+
+def new_errors(fitted: Fitted, yerr: Any, count: int, same_rows: bool) -> Floats:
+    """The multiples of the noise's scale that new observations have."""
+    own = fitted.problem.design.yerr
+    if yerr is not None and own is None:
+        raise DataError("yerr was given, but the fit had none: its noise is estimated, and applies to new values too.")
+    if (given := read_errors(yerr, count)) is not None:
+        return given
+    if own is None or np.ptp(own) == 0:
+        return np.full(count, 1.0 if own is None else own[0])
+    return own if same_rows and len(own) == count else np.full(count, np.nan)
+
+
+def _moving(fitted: Fitted, curve: MeanCurve) -> Mask:
+    """The coordinates that the mean depends on."""
+    return (curve.at(fitted.problem.design.x)[1] != 0).any(axis=0)
+
+
+def _index(fit: Fit, x: Predictors) -> pd.Index | None:
+    columns = columns_of(x, fit.problem.design.x_name)
+    return pd.Index(*columns.values(), name=next(iter(columns))) if len(columns) == 1 else None

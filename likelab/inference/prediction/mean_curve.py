@@ -1,0 +1,121 @@
+"""A fit's mean at new predictors, with its gradient in the coordinates."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from likelab.inference.fitted import Fitted
+from likelab.inference.optimise.constraints import Targets
+from likelab.inference.optimise.objective import along
+from likelab.inference.resampling.replicates import mean_of
+from likelab.inference.runtime.batching import kernel
+from likelab.models.arrays import Array, Floats, Ints, quietly
+from likelab.models.data import Design, Predictors
+from likelab.models.errors import ModelError
+from likelab.models.problem import Problem
+from likelab.models.terms.likelihood import Likelihood
+
+CHECKED_ROWS = 16
+
+
+def _mean_at(likelihood: Likelihood, z: Array, row: Any) -> Array:
+    given = (jax.tree.map(lambda value: value[None], row), likelihood.given[1])
+    return dataclasses.replace(likelihood, given=given).mean(z)[0]
+
+
+def _linear_mean(z: Array, row: tuple[Array, Array]) -> Array:
+    return row[0] @ z + row[1]
+
+
+@kernel
+def _fitted_means(likelihood: Likelihood, z: Array) -> tuple[Array, Array]:
+    return along(likelihood.mean, z, np.eye(z.size))
+
+
+def rows_of(x: Predictors, rows: Any) -> Predictors:
+    return jax.tree.map(lambda column: column[rows], x)
+
+
+def length_of(x: Predictors) -> int:
+    return len(jax.tree.leaves(x)[0]) if x is not None else 1
+
+
+def _agree(again: Floats, fitted_means: Floats, rows: Ints) -> bool:
+    slack = 1e-6 * np.ptp(fitted_means) + 1e-9 * np.abs(fitted_means).max()
+    return bool((np.abs(again - fitted_means[rows]) <= slack).all())
+
+
+class MeanCurve:
+    def __init__(self, fitted: Fitted) -> None:
+        self.problem, self.z = fitted.problem, fitted.solution.z
+        self._function: Partial | None = None
+        self._takes_any_rows = False
+        if not self.problem.basis:
+            try:
+                means = mean_of(self.problem, self.z[0])
+            except NotImplementedError:
+                means = np.array(np.nan)
+            if np.isnan(means).all():
+                raise ModelError(
+                    "This model's distribution has no mean, so there is no curve to give. "
+                    "Derive its median or another quantity, and use lk.intervals."
+                )
+            self._function = self._row_by_row(means)
+            self._takes_any_rows = self._function is None and self._same_on_fewer_rows(means)
+
+    def on(self, x: Predictors) -> Problem:
+        return self.problem.on(Design(length_of(x), x, x_name=self.problem.design.x_name))
+
+    @quietly
+    def _row_by_row(self, fitted_means: Floats) -> Partial | None:
+        """The mean as a function of one row, if that gives the fitted means again."""
+        x, rows = self.problem.design.x, np.linspace(0, self.problem.design.n - 1, CHECKED_ROWS).astype(int)
+        if x is None:
+            return None
+        try:
+            function = Partial(_mean_at, self.on(rows_of(x, slice(1))).likelihood)
+        except ModelError:
+            return None
+        again = Targets(function, rows_of(x, rows)).linearised(np.repeat(self.z, len(rows), axis=0))[0]
+        return function if _agree(again, fitted_means, rows) else None
+
+    def _same_on_fewer_rows(self, fitted_means: Floats) -> bool:
+        """For a function that uses NumPy on x, and so must be traced afresh for each x: whether rows stand alone."""
+        x, rows = self.problem.design.x, np.arange(self.problem.design.n - 1, self.problem.design.n // 3, -1)
+        try:
+            return x is not None and _agree(mean_of(self.on(rows_of(x, rows)), self.z[0]), fitted_means, rows)
+        except ModelError:
+            return False
+
+    def targets(self, x: Predictors) -> Targets | None:
+        """The mean at each x as a function of the coordinates, where there is one."""
+        if self.problem.basis:
+            mean, gradient = self.at(x)
+            return Targets(Partial(_linear_mean), (gradient, mean - gradient @ self.z[0]))
+        return None if self._function is None else Targets(self._function, x)
+
+    def is_fitted_design(self, x: Predictors) -> bool:
+        return all(map(np.array_equal, jax.tree.leaves(x), jax.tree.leaves(self.problem.design.x)))
+
+    @quietly
+    def at(self, x: Predictors) -> tuple[Floats, Floats]:
+        """The M means, and their M x P gradients."""
+        count, basis = length_of(x), self.problem.basis
+        if basis:
+            gradient = np.zeros((count, self.problem.size))
+            gradient[:, : len(basis.free)] = basis.columns(x, count).T
+            return gradient @ self.z[0] + self.on(x).baseline, gradient
+        if targets := self.targets(x):
+            return targets.linearised(np.broadcast_to(self.z, (count, self.problem.size)))
+        if not (self._takes_any_rows or self.is_fitted_design(x)):
+            raise ModelError(
+                "The model cannot be evaluated at new x: one row's mean depends on the others (as with x.mean(), "
+                "cumsum or a captured column), or a value that it captured has changed since the fit. Write constants "
+                "into the function, and pass other columns as part of x."
+            )
+        problem = self.on(x) if self._takes_any_rows else self.problem
+        mean, gradient = (part[0] for part in _fitted_means(problem.likelihood, self.z))
+        return (mean[:1], gradient[:1]) if x is None and np.ptp(mean) == 0 else (mean, gradient)

@@ -1,0 +1,1 @@
+"""Simulating data sets and fitting them again."""

@@ -1,0 +1,1 @@
+"""Running kernels: batches, threads, executors, progress and warnings."""

@@ -1,0 +1,1 @@
+"""Densities and tails that keep their digits and derivatives."""

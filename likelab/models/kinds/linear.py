@@ -1,0 +1,129 @@
+"""The built-in models: curves that are linear in their weights, and so have a closed form."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from likelab.models.arrays import Array
+from likelab.models.data import Design, Predictors, columns_of
+from likelab.models.errors import DataError, ModelError
+from likelab.models.kinds.basis import Basis, Chebyshev, Lift, Standardised
+from likelab.models.kinds.model import Curve
+from likelab.models.limits import MAX_DEGREE, whole_number
+from likelab.models.parameters import Parameter, quoted
+
+
+@functools.lru_cache(maxsize=1024)
+def _weight(name: str) -> Parameter:
+    return Parameter(name, np.array(0.0), np.array(-np.inf), np.array(np.inf))
+
+
+class LinearInWeights(Curve):
+    """What the built-in models share. Each names its weights and says which columns they multiply."""
+
+    def __init__(self, intercept: bool = True) -> None:
+        self._begin()
+        self.intercept = bool(intercept)
+
+    def weight_names(self, design: Design) -> list[str]:
+        raise NotImplementedError
+
+    def terms(self, x: Predictors, n: int, lift: Lift) -> list[Any]:
+        raise NotImplementedError
+
+    def parameters(self, design: Design) -> list[Parameter]:
+        return self._with_noise([_weight(name) for name in self.weight_names(design)], design)
+
+    def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
+        # Reached only when every weight is fixed; otherwise the mean comes from the basis.
+        weights = [values[name] for name in self.weight_names(Design(n, x))]
+        return sum(term * weight for term, weight in zip(self.terms(x, n, lambda v: v), weights, strict=True))
+
+    def basis(self, design: Design) -> Basis | None:
+        names = self.weight_names(design)
+        free = [k for k, name in enumerate(names) if name not in self.fixed]
+        held = {k: float(self.fixed[name]) for k, name in enumerate(names) if name in self.fixed}
+        return (
+            self._conditioned(Basis(self.terms, free, held, self.intercept and free[0] == 0), design) if free else None
+        )
+
+    def _conditioned(self, plain: Basis, design: Design) -> Basis:
+        return Standardised.of(plain, design.x, design.n)
+
+
+class Gaussian(LinearInWeights):
+    """Independent normal observations with mean ``mu`` and standard deviation ``sigma``. It takes no ``x``."""
+
+    takes_x = False
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def _names(self) -> list[str]:
+        return ["mu", "sigma"]
+
+    def weight_names(self, design: Design) -> list[str]:
+        if design.x is not None:
+            raise DataError("Gaussian() takes no x. For a mean that depends on x, use Polynomial or Linear.")
+        return ["mu"]
+
+    def terms(self, x: Predictors, n: int, lift: Lift) -> list[Any]:
+        return [lift(np.ones(n))]
+
+    def _title(self) -> str:
+        return "Gaussian()"
+
+
+class Polynomial(LinearInWeights):
+    """``w0 + w1 x + ... + wK x**K`` plus Gaussian noise ``sigma``, with the weights in the units of the data."""
+
+    def __init__(self, degree: int, intercept: bool = True) -> None:
+        super().__init__(intercept)
+        self.degree = whole_number("degree", degree, 0 if intercept else 1, MAX_DEGREE)
+        self._powers = range(0 if intercept else 1, self.degree + 1)
+
+    def _names(self) -> list[str]:
+        return [*(f"w{power}" for power in self._powers), "sigma"]
+
+    def weight_names(self, design: Design) -> list[str]:
+        if len(design.columns) != 1 and (self.degree or design.x is not None):
+            raise DataError(f"A polynomial needs one column of x, not {len(design.columns)}. Linear takes several.")
+        return self._names()[:-1]
+
+    def terms(self, x: Predictors, n: int, lift: Lift) -> list[Any]:
+        powers = [lift(np.ones(n))]
+        for _ in range(self.degree):
+            powers.append(powers[-1] * next(iter(columns_of(x).values())))
+        return powers[self._powers.start :]
+
+    def _conditioned(self, plain: Basis, design: Design) -> Basis:
+        if design.x is None or plain.free[-1] - plain.free[0] >= len(plain.free):
+            return super()._conditioned(plain, design)
+        return Chebyshev.of(plain, next(iter(design.columns.values())), self._powers[plain.free[0]])
+
+    def _title(self) -> str:
+        return f"Polynomial({self.degree}{'' if self.intercept else ', intercept=False'})"
+
+
+class Linear(LinearInWeights):
+    """``w0 + w1 x1 + ... + wK xK`` plus Gaussian noise ``sigma``. A frame's columns name the slopes."""
+
+    def _names(self) -> list[str]:
+        return []
+
+    def weight_names(self, design: Design) -> list[str]:
+        if not design.columns:
+            raise DataError("Linear() needs x: an N x K array, a frame, or column names. Gaussian() takes none.")
+        slopes = list(design.x) if isinstance(design.x, dict) else [f"w{k + 1}" for k in range(len(design.columns))]
+        reserved = ["sigma", "sigma2", *["w0"] * self.intercept]
+        if taken := [name for name in slopes if name in reserved]:
+            raise ModelError(f"The column {quoted(taken)} has the name of one of the model's parameters. Rename it.")
+        return ["w0"] * self.intercept + slopes
+
+    def terms(self, x: Predictors, n: int, lift: Lift) -> list[Any]:
+        return [lift(column) for column in [np.ones(n)] * self.intercept + list(columns_of(x).values())]
+
+    def _title(self) -> str:
+        return f"Linear({'' if self.intercept else 'intercept=False'})"

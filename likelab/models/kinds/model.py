@@ -1,0 +1,98 @@
+"""The models that users write as one function: of a distribution, or of a mean with Gaussian noise."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from likelab.models.arrays import Array
+from likelab.models.data import Design
+from likelab.models.errors import ModelError
+from likelab.models.kinds.base import BaseModel, Function, arguments_of
+from likelab.models.kinds.logpdf import LogpdfModel
+from likelab.models.kinds.program import NumpyroModel
+from likelab.models.parameters import Parameter
+
+
+class Model(BaseModel):
+    """A likelihood, written as ``f(x, a, b, ...)`` that returns the NumPyro distribution of the observations.
+
+    Parameters
+    ----------
+    f
+        Gets ``x`` as an array, as a dict of arrays if it was a frame or several columns, or as ``None``.
+        It must compute with ``jax.numpy``.
+    start
+        Where the search begins: a number or an array for each parameter.
+    bounds
+        ``(low, high)`` by name, with ``None`` for an open end.
+    closed_form, closed_form_cov
+        A derivation to be checked by ``compare``: functions of ``(x, y)`` that return the estimates by name, and
+        their covariance matrix in the order of the parameters.
+
+    Examples
+    --------
+    >>> Model(lambda x, a, b: dist.Bernoulli(logits=a + b * x), start={"a": 0, "b": 0})
+    """
+
+    @staticmethod
+    def from_logpdf(f: Function, start: Mapping[str, Any], sample: Function | None = None, **options: Any) -> BaseModel:
+        """A model from ``f(x, y, a, b, ...)``, which returns one log-density a row, with all its constants.
+
+        ``sample(key, x, a, b, ...)`` draws one data set with ``jax.random``, and opens the routes that simulate.
+        It is also given ``n``, the number of rows, if it has an argument of that name.
+        The options are those of ``Model``.
+        """
+        return LogpdfModel(f, start, sample, **options)
+
+    @staticmethod
+    def from_numpyro(f: Function, start: Mapping[str, Any] | None = None, **options: Any) -> BaseModel:
+        """A model from a NumPyro program ``f(x, y=None)``. Its priors serve the posterior, and not the fit.
+
+        The search starts at the priors' medians unless ``start`` says otherwise. The options are those of ``Model``.
+        """
+        return NumpyroModel(f, start or {}, **options)
+
+
+class Curve(Model):
+    """A mean ``f(x, a, b, ...)`` plus Gaussian noise. The arguments are those of ``Model``.
+
+    The noise's standard deviation is the parameter ``sigma``, or ``noise`` if ``f`` has a ``sigma`` of its own.
+
+    Examples
+    --------
+    >>> Curve(lambda x, vmax, k: vmax * x / (k + x), start={"vmax": 200, "k": 0.1})
+    """
+
+    returns_mean = True
+    noise: str = "sigma"
+    _noise_bounds: Any = (0.0, None)
+
+    def _read_parameters(self, start: Mapping[str, Any], bounds: Mapping[str, Any]) -> list[Parameter]:
+        names = arguments_of(self.function, 1)[0]
+        if "sigma" in names and "noise" in names:
+            raise ModelError("A curve needs one of the names 'sigma' and 'noise' for its noise. Rename one of them.")
+        self.noise = "noise" if "sigma" in names else "sigma"
+        if hasattr(start, "keys") and hasattr(bounds, "keys"):
+            # The noise needs no start: its best value is known for every mean.
+            self._noise_bounds = bounds.get(self.noise, self._noise_bounds)
+            start, bounds = ({k: v for k, v in dict(given).items() if k != self.noise} for given in (start, bounds))
+        return super()._read_parameters(start, bounds)
+
+    def _names(self) -> list[str]:
+        return [*super()._names(), self.noise]
+
+    def parameters(self, design: Design) -> list[Parameter]:
+        return self._with_noise(self._declared, design)
+
+    def _with_noise(self, others: Sequence[Parameter], design: Design) -> list[Parameter]:
+        if design.known_noise:
+            return list(others)
+        low, high = self._noise_bounds
+        low, high = max(low or 0.0, 0.0), np.inf if high is None else high
+        if not low < high:
+            raise ModelError(f"The bounds of '{self.noise}' must have 0 <= low < high; they are {self._noise_bounds}.")
+        return [*others, Parameter(self.noise, np.array(min(max(1.0, low), high)), np.array(low), np.array(high))]
+
+    def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
+        return self.function(x, **{name: value for name, value in values.items() if name != self.noise})

@@ -1,0 +1,201 @@
+"""An existing NumPyro program as a model: its sample sites are the parameters, and its priors are set aside."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import MaskedDistribution, biject_to, constraints
+
+from likelab.models.arrays import Array, Floats, quietly
+from likelab.models.data import Design
+from likelab.models.distributions.densities import support_ends
+from likelab.models.errors import ModelError
+from likelab.models.kinds.base import BaseModel, Function, arguments_of
+from likelab.models.parameters import Parameter, quoted
+from likelab.models.tracing.parts import dismantle
+from likelab.models.tracing.user_code import user_errors
+
+MEDIAN_DRAWS = 101
+EXTREME = 1e50
+# A site with this many elements is not tried as the spread of another.
+MOST_SPREADS = 16
+BOXES = (constraints.real, constraints.greater_than(0.0), constraints.less_than(0.0), constraints.interval(0.0, 1.0))
+
+
+class NumpyroModel(BaseModel):
+    """See ``Model.from_numpyro``. A simplex site is fitted through all its elements but the last."""
+
+    def __init__(
+        self, f: Function, start: Mapping[str, Any], bounds: Mapping[str, Any] | None = None, **options: Any
+    ) -> None:
+        self._begin(f, **options)
+        self._takes_y = "y" in arguments_of(f, 1)[0]
+        self._start, self._bounds = dict(start), dict(bounds or {})
+
+    def _run(self, x: Any, y: Array, choose: Function) -> dict[str, Any]:
+        def unobserved(site: dict[str, Any]) -> Array:
+            return choose(site) if site["type"] == "sample" and not site["is_observed"] else None
+
+        program = handlers.trace(handlers.substitute(handlers.seed(self.function, 0), substitute_fn=unobserved))
+        sites = program.get_trace(x, y=y) if self._takes_y else program.get_trace(x, y)
+        if learned := [name for name, site in sites.items() if site["type"] == "param"]:
+            raise ModelError(f"{quoted(learned)} must be declared with numpyro.sample, not numpyro.param.")
+        return {name: site for name, site in sites.items() if site["type"] == "sample"}
+
+    def _latent_sites(self, design: Design) -> dict[str, Any]:
+        x, y = jax.tree.map(jnp.asarray, design.x), _stand_in_response(design.n)
+        with user_errors("The NumPyro program"):
+            base, other_values, other_y = (
+                self._run(x, response, functools.partial(_from_line, position=position))
+                for response, position in ((y, 0.37), (y, -0.21), (y**2, 0.37))
+            )
+            sites = {name: site for name, site in self._run(x, y, _typical_value).items() if not site["is_observed"]}
+        if tainted := [name for name, site in base.items() if not _same_law(site["fn"], other_y[name]["fn"])]:
+            raise ModelError(
+                f"The distribution of {quoted(tainted)} is computed from y, which may appear only in obs=y. "
+                "Write a prior's constants as numbers, and pass earlier values of y as a column of x."
+            )
+        effects = [
+            name
+            for name, site in sites.items()
+            if not _same_law(base[name]["fn"], other_values[name]["fn"])
+            or (design.n > 9 and np.shape(site["value"]) == (design.n,))
+        ]
+        if effects := effects or self._non_centred_effects(x, y, sites):
+            raise ModelError(
+                f"{quoted(effects)} is a latent effect: it has a value for each row, or a prior or a spread that "
+                "depends on other parameters. Maximising over it is not maximum likelihood. "
+                "Integrate it out, or sample with NumPyro."
+            )
+        return sites
+
+    def _non_centred_effects(self, x: Any, y: Array, sites: dict[str, Any]) -> list[str]:
+        """The array sites whose spread is another site, as in ``spread * unit[group]``.
+
+        Stretching such a site changes the rows' distributions just as that other site can. Bending it does not.
+        """
+        rng = np.random.default_rng(0)
+        home = {name: rng.uniform(0.1, 0.5, _line_shape(site)) for name, site in sites.items()}
+
+        def observed(positions: dict[str, Floats]) -> Floats:
+            with user_errors("The NumPyro program"):
+                ran = self._run(x, y, lambda site: _from_line(site, positions[site["name"]]))
+            arrays = [array for site in ran.values() if site["is_observed"] for array in _arrays_of(site["fn"])]
+            return np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
+
+        @quietly
+        def response(name: str, direction: Floats) -> Floats:
+            step = 1e-5 * direction.reshape(home[name].shape)
+            return observed(home | {name: home[name] + step}) - observed(home | {name: home[name] - step})
+
+        found = []
+        for name, unit in home.items():
+            spreads = [other for other, value in home.items() if value.size < min(unit.size, MOST_SPREADS)]
+            if not spreads or not np.isinf(support_ends(sites[name]["fn"].support)).all():
+                continue
+            stretched, bent = response(name, unit), response(name, unit**2)
+            for other in spreads:
+                reach = np.column_stack([response(other, axis) for axis in np.eye(home[other].size)])
+                if _in_span(stretched, reach) and not _in_span(bent, reach):
+                    found.append(name)
+                    break
+        return found
+
+    def parameters(self, design: Design) -> list[Parameter]:
+        self._refuse_yerr(design)
+        sites = self._latent_sites(design)
+        if unknown := [name for name in self._start | self._bounds if name not in sites]:
+            raise ModelError(f"start or bounds names {quoted(unknown)}, but the sample sites are {quoted(sites)}.")
+        found = []
+        for name, site in sites.items():
+            value, (low, high) = np.asarray(site["value"]), support_ends(site["fn"].support)
+            if _is_simplex(site["fn"]):
+                value, low, high = value[..., :-1], 0.0, 1.0
+            own_low, own_high = self._bounds.get(name, (None, None))
+            low, high = low if own_low is None else own_low, high if own_high is None else own_high
+            found.append(Parameter.checked(name, self._start.get(name, np.clip(value, low, high)), (low, high)))
+        return found
+
+    def priors(self, design: Design) -> dict[str, Any]:
+        return {name: site["fn"] for name, site in self._latent_sites(design).items()}
+
+    def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
+        y = _stand_in_response(n)
+        sites = self._run(x, y, lambda site: completed(values[site["name"]], site["fn"]))
+        observed = {name: site for name, site in sites.items() if site["is_observed"]}
+        if len(observed) != 1:
+            raise ModelError(f"The program must have one observed site, with obs=y; it has {quoted(observed)}.")
+        ((name, site),) = observed.items()
+        if site["value"] is not y or site["scale"] is not None or isinstance(site["fn"], MaskedDistribution):
+            raise ModelError(
+                f"The site '{name}' must observe y as it is given, with no scale or mask. "
+                "Transform y, or drop rows, before the fit."
+            )
+        return site["fn"]
+
+
+def _stand_in_response(n: int) -> Array:
+    """The program's distributions are checked not to depend on y, so any values serve."""
+    return np.linspace(0.25, 0.75, n)
+
+
+def completed(value: Array, prior: Any) -> Array:
+    """A parameter's value as its prior takes it: a simplex gets its last element back."""
+    if not _is_simplex(prior):
+        return value
+    return jnp.concatenate([value, 1 - jnp.sum(value, axis=-1, keepdims=True)], axis=-1)
+
+
+def _is_simplex(prior: Any) -> bool:
+    return prior.support is constraints.simplex
+
+
+def _typical_value(site: dict[str, Any]) -> Array:
+    """The prior's median, where it can be drawn from."""
+    prior, fallback = site["fn"], _from_line(site, 0.0)
+    if _is_simplex(prior):
+        return fallback
+    try:
+        draws = prior.sample(jax.random.key(0), (MEDIAN_DRAWS, *site["kwargs"]["sample_shape"]))
+    except NotImplementedError:
+        return fallback
+    # The median of a very vague prior, such as Gamma(0.001, 0.001), is no place to start.
+    median = np.median(draws, axis=0)
+    return np.where((np.abs(median) > 1 / EXTREME) & (np.abs(median) < EXTREME), median, fallback)
+
+
+def _from_line(site: dict[str, Any], position: float | Floats) -> Array:
+    """The value in the site's support that a point of the real line maps to."""
+    prior = site["fn"]
+    support = getattr(prior.support, "base_constraint", prior.support)
+    if not _is_simplex(prior) and not isinstance(support, tuple(map(type, BOXES))):
+        raise ModelError(f"'{site['name']}' takes values in {support}; only ranges of real numbers can be fitted.")
+    return biject_to(prior.support)(jnp.full(_line_shape(site), position))
+
+
+def _line_shape(site: dict[str, Any]) -> tuple[int, ...]:
+    return biject_to(site["fn"].support).inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"]))
+
+
+def _arrays_of(law: Any) -> list[Array]:
+    arrays: list[Array] = []
+    dismantle(law, arrays)
+    return arrays
+
+
+def _same_law(one: Any, other: Any) -> bool:
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(_arrays_of(one), _arrays_of(other), strict=True))
+
+
+def _in_span(vector: Floats, columns: Floats) -> bool:
+    """Each row counts alike, so that a few huge ones cannot decide."""
+    rows = np.column_stack([vector, columns])
+    sizes = np.abs(rows).max(axis=1)
+    usable = np.isfinite(sizes) & (sizes > 0)
+    rows = rows[usable] / sizes[usable, None]
+    left = rows[:, 0] - rows[:, 1:] @ np.linalg.lstsq(rows[:, 1:], rows[:, 0])[0]
+    return bool(np.linalg.norm(left) <= 1e-6 * np.linalg.norm(rows[:, 0]))

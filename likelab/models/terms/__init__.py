@@ -1,0 +1,1 @@
+"""The terms that a log-likelihood is a sum of."""

@@ -1,0 +1,1 @@
+"""From a user's function to something that a compiled kernel can take."""
