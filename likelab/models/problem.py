@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,17 +17,17 @@ from likelab.models.arrays import Array, Floats, float64
 from likelab.models.data import Design
 from likelab.models.distributions.densities import support_ends
 from likelab.models.distributions.tails import CLOSED_TAILS, OFFSETS
-from likelab.models.errors import DataError, FitWarning, ModelError
+from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.base import BaseModel
 from likelab.models.kinds.basis import Basis
 from likelab.models.kinds.logpdf import LogDensity
 from likelab.models.limits import MAX_PARAMETERS
-from likelab.models.parameters import Layout, quoted
+from likelab.models.parameters import Layout, quoted, split
 from likelab.models.quantities import Quantities, trace_quantities
 from likelab.models.terms.likelihood import Likelihood, gaussian_law, law_of_rows
 from likelab.models.tracing.parts import kinds
 from likelab.models.tracing.traced import Program, Traced, trace
-from likelab.models.tracing.user_code import NotDifferentiable, trace_user_code
+from likelab.models.tracing.user_code import trace_user_code
 
 # Larger arrays go to the device once; for smaller ones that costs more than sending them with each call.
 RESIDENT_ROWS = 20_000
@@ -70,7 +69,7 @@ class Problem:
         basis = model.basis(design)
         problem = cls(model, design, layout, fixed, basis, level if basis and basis.has_level else 0.0)
         if basis is None:
-            _warn_of_single_precision(problem.likelihood.law)
+            _ = problem.likelihood  # A fault in the user's function shows now.
         return problem
 
     def on(self, design: Design) -> "Problem":
@@ -163,19 +162,10 @@ class Problem:
             scale = values.get(model.noise or "", 1.0)
             return gaussian_law(mean, scale if yerr is None else scale * yerr, n)
 
-        examples = [np.zeros(shape) for shape in shapes.values()]
-        try:
-            traced = trace_user_code(law, "The model's function", examples, given, design.yerr)
-        except NotDifferentiable:
-            # NumPy does no harm where it touches only x, which can then be a constant of the trace.
-            constant = jax.tree.map(np.copy, given)
-            traced = trace_user_code(
-                lambda blocks, _, yerr: law(blocks, constant, yerr),
-                "The model's function",
-                examples,
-                given,
-                design.yerr,
-            )
+        starts = (
+            [np.zeros(shape) for shape in shapes.values()] if self.basis else split(self.layout.start, shapes.values())
+        )
+        traced = trace_user_code(law, "The model's function", starts, given, design.yerr)
         likelihood = Likelihood(
             traced, given, design.yerr, design.censored, tuple(shapes.values()), n, self.least_squares, self.free_noise
         )
@@ -309,14 +299,3 @@ def _fixed_value(parameter: Any, model: BaseModel) -> Floats:
     if ((value < parameter.low) | (value > parameter.high)).any() or (parameter.name == model.noise and value <= 0):
         raise ModelError(f"{quoted([parameter.name])} is fixed at {value}, outside its range.")
     return np.broadcast_to(value, parameter.start.shape)
-
-
-def _warn_of_single_precision(law: Traced) -> None:
-    # Whole numbers and simple fractions lost nothing on the way.
-    if any(array.dtype == np.float32 and (array * 256 % 1).any() for array in law.captured):
-        warnings.warn(
-            "The model's function uses a float32 constant, which holds only 7 digits. jax.numpy makes those by "
-            "default: build constants with NumPy, or inside the function.",
-            FitWarning,
-            stacklevel=5,
-        )

@@ -1,12 +1,14 @@
 """Tracing a user's function, with whatever goes wrong in it told as a ``ModelError``."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
-from likelab.models.errors import DataError, ModelError
+from likelab.models.errors import DataError, FitWarning, ModelError
 from likelab.models.tracing.traced import Traced, trace
 
 TRACER_MISUSE = (
@@ -21,9 +23,35 @@ class NotDifferentiable(ModelError):
     """A function took its arguments outside JAX."""
 
 
-def trace_user_code(function: Callable[..., Any], what: str, *examples: Any) -> Traced:
-    with user_errors(what):
-        return trace(function, *examples)
+def trace_user_code(function: Callable[..., Any], what: str, start: Any, *data: Any) -> Traced:
+    """Record ``function(start, *data)``, which calls a user's code; ``what`` names that code in errors.
+
+    The arguments must hold real values, the parameters' start and the data, since the function is also tried on them.
+    The first of ``data`` holds the predictors.
+    """
+    try:
+        with user_errors(what):
+            traced = trace(function, start, *data)
+    except NotDifferentiable:
+        if not data:
+            raise
+        # NumPy does no harm where it touches only x, which can then be a constant of the trace.
+        constant = jax.tree.map(np.copy, data[0])
+        with user_errors(what):
+            traced = trace(lambda values, _, *rest: function(values, constant, *rest), start, *data)
+    _warn_of_single_precision(traced, what)
+    return traced
+
+
+def _warn_of_single_precision(traced: Traced, what: str) -> None:
+    # Whole numbers and simple fractions lost nothing on the way.
+    if any(array.dtype == np.float32 and (array * 256 % 1).any() for array in traced.captured):
+        warnings.warn(
+            f"{what} uses a float32 constant, which holds only 7 digits. jax.numpy makes those by "
+            "default: build constants with NumPy, or inside the function.",
+            FitWarning,
+            stacklevel=5,
+        )
 
 
 @contextlib.contextmanager
