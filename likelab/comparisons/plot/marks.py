@@ -81,4 +81,4 @@ def along_predictor(ax: Axes, design: Design, values: Floats) -> Any:
         return values
     locator = mdates.AutoDateLocator(minticks=3, maxticks=7)
     ax.xaxis.set(major_locator=locator, major_formatter=mdates.ConciseDateFormatter(locator))
-    return (design.origins[name] + pd.to_timedelta(values, unit="D")).to_numpy()
+    return (design.origins[name] + pd.to_timedelta(values, unit="D")).tz_localize(None).to_numpy()

@@ -57,6 +57,7 @@ def predict(
     """
     fitted, problem, level = checked(fit).fitted, fit.problem, confidence(level)
     points = problem.design.x if x is None else problem.design.new_predictors(x)
+    problem.design.check_paired("x", x, yerr)
     curve = MeanCurve(fitted)
     mean, gradient = curve.at(points)
     stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
@@ -171,7 +172,7 @@ def new_errors(fitted: Fitted, yerr: Any, count: int, same_rows: bool) -> Floats
     own = fitted.problem.design.yerr
     if yerr is not None and own is None:
         raise DataError("yerr was given, but the fit had none: its noise is estimated, and applies to new values too.")
-    if (given := read_errors(yerr, count)) is not None:
+    if (given := read_errors(yerr, count, unit=fitted.problem.design.y_unit)) is not None:
         return given
     if own is None or np.ptp(own) == 0:
         return np.full(count, 1.0 if own is None else own[0])

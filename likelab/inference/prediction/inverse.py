@@ -33,10 +33,11 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
     The interval includes the reading's own noise: the fit's, or ``yerr``. If the fit had relative errors, ``yerr`` is
     relative too. An end is infinite where the data cannot rule out far values.
     """
-    fitted, problem, readings = checked(fit).fitted, fit.problem, read_readings(y)
+    fitted, problem, readings = checked(fit).fitted, fit.problem, read_readings(y, fit.problem.design.y_unit)
+    problem.design.check_paired("y", y, yerr)
     if not problem.model.returns_mean or len(problem.design.columns) != 1:
         raise ModelError("invert needs a curve in one predictor. For other models, derive that x as a quantity.")
-    noise = read_errors(yerr, len(readings))
+    noise = read_errors(yerr, len(readings), unit=problem.design.y_unit)
     if noise is None or problem.design.yerr is not None:
         noise = noise_scale(fit) * new_errors(fitted, yerr, len(readings), False)
         if problem.design.yerr is not None and np.isnan(noise).any() and np.ptp(problem.design.yerr):

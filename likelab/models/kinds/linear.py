@@ -34,6 +34,13 @@ class LinearInWeights(Curve):
         raise NotImplementedError
 
     def parameters(self, design: Design) -> list[Parameter]:
+        for name, values in design.columns.items():
+            # Categories 0 and 1 are their own indicator.
+            if name in design.categorical and not np.isin(values, (0, 1)).all():
+                raise DataError(
+                    f"'{name}' is categorical, so a slope in it has no meaning. Give Linear a column for each level, "
+                    "from pandas.get_dummies(x, drop_first=True). If the numbers are amounts, use .astype(float)."
+                )
         return self._with_noise([_weight(name) for name in self.weight_names(design)], design)
 
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
