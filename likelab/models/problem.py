@@ -165,7 +165,7 @@ class Problem:
         starts = (
             [np.zeros(shape) for shape in shapes.values()] if self.basis else split(self.layout.start, shapes.values())
         )
-        traced = trace_user_code(law, "The model's function", starts, given, design.yerr)
+        traced = trace_user_code(law, "The model's function", starts, given, design.yerr, names=list(shapes))
         likelihood = Likelihood(
             traced, given, design.yerr, design.censored, tuple(shapes.values()), n, self.least_squares, self.free_noise
         )

@@ -19,7 +19,7 @@ from likelab.inference.runtime.batching import compiled, has_older_code_generato
 from likelab.models.arrays import EPS, Array, Floats, quietly
 from likelab.models.parameters import split
 from likelab.models.terms.likelihood import Likelihood
-from likelab.models.tracing.traced import dependencies
+from likelab.models.tracing.jaxprs import dependencies
 
 # Fewer searches than this do not repay the compilation, and more coordinates make it slow.
 FEWEST_MEMBERS = 200

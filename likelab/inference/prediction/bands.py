@@ -60,6 +60,8 @@ def predict(
     problem.design.check_paired("x", x, yerr)
     curve = MeanCurve(fitted)
     mean, gradient = curve.at(points)
+    if not fitted.problem.basis and not curve.is_fitted_design(points):
+        _ = curve.on(points).likelihood  # Tracing refuses a group code that the model has no element for.
     stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
     if np.isinf(fitted.solution.theta).any():
         # The gradient has only underflowed.

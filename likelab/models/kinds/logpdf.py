@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution, constraints
 from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel, Function, arguments_of
+from likelab.models.tracing.indices import has_lookups
 from likelab.models.tracing.traced import Traced, trace
 
 
@@ -68,7 +69,11 @@ class LogpdfModel(BaseModel):
         values = dict(values)
         key = jax.eval_shape(jax.random.key, 0)
         sampler = trace(draw, key, x, values) if self.sample else None
-        return LogDensity(trace(density, x, np.zeros(n), values), sampler, x, values, n)
+        traced = trace(density, x, np.zeros(n), values)
+        if has_lookups(traced.program.jaxpr):
+            # This puts the density's indexing into the model's own trace, where the indices are checked.
+            traced(x, jnp.full(n, jnp.nan), values)
+        return LogDensity(traced, sampler, x, values, n)
 
 
 def _one_a_row(result: Array, n: int, what: str) -> Array:

@@ -1,6 +1,5 @@
 """An existing NumPyro program as a model: its sample sites are the parameters, and its priors are set aside."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
-from numpyro.distributions import MaskedDistribution, biject_to, constraints
+from numpyro.distributions import Distribution, MaskedDistribution, biject_to, constraints
 
 from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.data import Design
@@ -16,14 +15,33 @@ from likelab.models.distributions.densities import support_ends
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel, Function, arguments_of
 from likelab.models.parameters import Parameter, quoted
-from likelab.models.tracing.parts import dismantle
+from likelab.models.tracing.parts import dismantle, kinds
 from likelab.models.tracing.user_code import user_errors
 
 MEDIAN_DRAWS = 101
 EXTREME = 1e50
+# How far from the start the program is probed: the first of these at which it runs.
+REACHES = (0.5, 1e-3, 1e-6, 1e-12)
 # A site with this many elements is not tried as the spread of another.
 MOST_SPREADS = 16
 BOXES = (constraints.real, constraints.greater_than(0.0), constraints.less_than(0.0), constraints.interval(0.0, 1.0))
+
+
+class Tempered(Distribution):
+    """A prior under ``handlers.scale``: its density to a power, which the sampler does not need normalised."""
+
+    arg_constraints = {"power": constraints.positive}  # noqa: RUF012
+
+    def __init__(self, base_dist: Distribution, power: Array) -> None:
+        self.base_dist, self.power = base_dist, np.asarray(power, float)
+        super().__init__(base_dist.batch_shape, base_dist.event_shape)
+
+    @property
+    def support(self) -> Any:  # type: ignore[override]
+        return self.base_dist.support
+
+    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
+        return self.power * self.base_dist.log_prob(value)
 
 
 class NumpyroModel(BaseModel):
@@ -46,14 +64,43 @@ class NumpyroModel(BaseModel):
             raise ModelError(f"{quoted(learned)} must be declared with numpyro.sample, not numpyro.param.")
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
+    def _start_on_line(self, site: dict[str, Any]) -> Floats:
+        """The site's stated start as a point of the real line; 0 where there is none inside the support."""
+        middle = _from_line(site, 0.0)
+        try:
+            value = completed(np.asarray(self._start[site["name"]], float), site["fn"])
+            position = np.asarray(biject_to(site["fn"].support).inv(jnp.broadcast_to(value, middle.shape)))
+        except (KeyError, TypeError, ValueError):
+            return np.zeros(_line_shape(site))
+        return np.where(np.isfinite(position), position, 0.0)
+
+    def _near_start(self, offset: float) -> Function:
+        return lambda site: _from_line(site, self._start_on_line(site) + offset)
+
+    def _typical_value(self, site: dict[str, Any]) -> Array:
+        return self._near_start(0.0)(site) if site["name"] in self._start else _prior_median(site)
+
+    def _runs(self, x: Any, y: Array, choose: Function) -> bool:
+        """Whether the observations have a distribution at these values; on calendar years, ``exp(b * x)`` overflows."""
+        try:
+            sites = self._run(x, y, choose)
+        except ModelError:
+            raise
+        except ValueError:
+            return False
+        arrays = [array for site in sites.values() if site["is_observed"] for array in _arrays_of(site["fn"])]
+        return not any(np.isnan(array).any() or (np.ndim(array) and np.isinf(array).any()) for array in arrays)
+
     def _latent_sites(self, design: Design) -> dict[str, Any]:
         x, y = jax.tree.map(jnp.asarray, design.x), _stand_in_response(design.n)
         with user_errors("The NumPyro program"):
+            reach = next((reach for reach in REACHES if self._runs(x, y, self._near_start(reach))), REACHES[-1])
             base, other_values, other_y = (
-                self._run(x, response, functools.partial(_from_line, position=position))
-                for response, position in ((y, 0.37), (y, -0.21), (y**2, 0.37))
+                self._run(x, response, self._near_start(offset * reach))
+                for response, offset in ((y, 0.74), (y, 0.42), (y**2, 0.74))
             )
-            sites = {name: site for name, site in self._run(x, y, _typical_value).items() if not site["is_observed"]}
+            typical = self._typical_value if self._runs(x, y, self._typical_value) else self._near_start(0.0)
+            sites = {name: site for name, site in self._run(x, y, typical).items() if not site["is_observed"]}
         if tainted := [name for name, site in base.items() if not _same_law(site["fn"], other_y[name]["fn"])]:
             raise ModelError(
                 f"The distribution of {quoted(tainted)} is computed from y, which may appear only in obs=y. "
@@ -65,7 +112,7 @@ class NumpyroModel(BaseModel):
             if not _same_law(base[name]["fn"], other_values[name]["fn"])
             or (design.n > 9 and np.shape(site["value"]) == (design.n,))
         ]
-        if effects := effects or self._non_centred_effects(x, y, sites):
+        if effects := effects or self._non_centred_effects(x, y, sites, reach):
             raise ModelError(
                 f"{quoted(effects)} is a latent effect: it has a value for each row, or a prior or a spread that "
                 "depends on other parameters. Maximising over it is not maximum likelihood. "
@@ -73,13 +120,16 @@ class NumpyroModel(BaseModel):
             )
         return sites
 
-    def _non_centred_effects(self, x: Any, y: Array, sites: dict[str, Any]) -> list[str]:
+    def _non_centred_effects(self, x: Any, y: Array, sites: dict[str, Any], size: float) -> list[str]:
         """The array sites whose spread is another site, as in ``spread * unit[group]``.
 
         Stretching such a site changes the rows' distributions just as that other site can. Bending it does not.
         """
         rng = np.random.default_rng(0)
-        home = {name: rng.uniform(0.1, 0.5, _line_shape(site)) for name, site in sites.items()}
+        home = {
+            name: self._start_on_line(site) + size * rng.uniform(0.2, 1, _line_shape(site))
+            for name, site in sites.items()
+        }
 
         def observed(positions: dict[str, Floats]) -> Floats:
             with user_errors("The NumPyro program"):
@@ -89,7 +139,7 @@ class NumpyroModel(BaseModel):
 
         @quietly
         def response(name: str, direction: Floats) -> Floats:
-            step = 1e-5 * direction.reshape(home[name].shape)
+            step = 1e-5 * min(1.0, 100 * size) * (direction / np.abs(direction).max()).reshape(home[name].shape)
             return observed(home | {name: home[name] + step}) - observed(home | {name: home[name] - step})
 
         found = []
@@ -121,7 +171,10 @@ class NumpyroModel(BaseModel):
         return found
 
     def priors(self, design: Design) -> dict[str, Any]:
-        return {name: site["fn"] for name, site in self._latent_sites(design).items()}
+        return {
+            name: site["fn"] if site["scale"] is None else Tempered(site["fn"], site["scale"])
+            for name, site in self._latent_sites(design).items()
+        }
 
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
         y = _stand_in_response(n)
@@ -130,7 +183,11 @@ class NumpyroModel(BaseModel):
         if len(observed) != 1:
             raise ModelError(f"The program must have one observed site, with obs=y; it has {quoted(observed)}.")
         ((name, site),) = observed.items()
-        if site["value"] is not y or site["scale"] is not None or isinstance(site["fn"], MaskedDistribution):
+        if (
+            site["value"] is not y
+            or site["scale"] is not None
+            or MaskedDistribution in kinds(dismantle(site["fn"], []))
+        ):
             raise ModelError(
                 f"The site '{name}' must observe y as it is given, with no scale or mask. "
                 "Transform y, or drop rows, before the fit."
@@ -154,7 +211,7 @@ def _is_simplex(prior: Any) -> bool:
     return prior.support is constraints.simplex
 
 
-def _typical_value(site: dict[str, Any]) -> Array:
+def _prior_median(site: dict[str, Any]) -> Array:
     """The prior's median, where it can be drawn from."""
     prior, fallback = site["fn"], _from_line(site, 0.0)
     if _is_simplex(prior):

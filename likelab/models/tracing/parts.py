@@ -16,6 +16,7 @@ from numpyro.distributions.transforms import Transform
 
 from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
+from likelab.models.tracing.snapshots import class_snapshot, snapshot
 
 
 class Slot(NamedTuple):
@@ -76,3 +77,23 @@ def kinds(skeleton: Any) -> Iterator[type]:
         yield skeleton.kind
         for _, value in skeleton.fields:
             yield from kinds(value)
+
+
+def has_users_code(skeleton: Any) -> bool:
+    """Whether a skeleton holds a class or function that is neither NumPyro's nor ours."""
+    if isinstance(skeleton, Node):
+        return _is_users(skeleton.kind) or any(has_users_code(value) for _, value in skeleton.fields)
+    return callable(skeleton) and _is_users(skeleton)
+
+
+def with_snapshots(skeleton: Any) -> Any:
+    """The skeleton, with the user's classes and functions keeping the values that they have captured now."""
+    if not isinstance(skeleton, Node):
+        return snapshot(skeleton) if callable(skeleton) else skeleton
+    kind = class_snapshot(skeleton.kind) if _is_users(skeleton.kind) else skeleton.kind
+    return Node(kind, tuple((key, with_snapshots(value)) for key, value in skeleton.fields))
+
+
+def _is_users(code: Any) -> bool:
+    package = (getattr(code, "__module__", None) or "").partition(".")[0]
+    return package not in ("builtins", "collections", "jax", "likelab", "numpyro")

@@ -5,6 +5,7 @@ function is traced afresh for each problem, and kernels are keyed on the trace. 
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,18 +13,31 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params, subjaxprs
+from jax.extend.core import Literal
+from numpyro.distributions import Distribution
 
 from likelab.models.arrays import Array
-from likelab.models.tracing.parts import assemble, dismantle
+from likelab.models.tracing import jaxprs
+from likelab.models.tracing.parts import Node, assemble, dismantle, has_users_code, with_snapshots
 
 # Where these meet a zero or an infinity, their derivative is NaN although the function as a whole is smooth.
 SINGULAR = ("pow", "log", "sqrt", "rsqrt", "div")
 PASS_INFINITY_ON = ("mul", "exp", "integer_pow", "logistic", "tanh")
 CORNERS = ("abs", "ceil", "clamp", "floor", "ge", "gt", "le", "lt", "max", "min", "sign")
 EXP_OVERFLOW = 700.0
-# How often a while loop is taken to go round, since nothing says. One inside another loop is taken to go round once.
-USUAL_TURNS = 50
+# What kernels ask of a distribution.
+USES: tuple[Callable[[Any, Array], Any], ...] = (
+    lambda distribution, zero: distribution.log_prob(jnp.full(distribution.shape(), zero)),
+    lambda distribution, zero: distribution.cdf(jnp.full(distribution.shape(), zero)),
+    lambda distribution, zero: distribution.sample(jax.random.key(zero.astype(int))),
+    lambda distribution, _: distribution.mean,
+    lambda distribution, _: jax.tree.leaves(distribution.support),
+)
+
+# JAX remembers the trace of a jitted function or a loop's body by its identity, and by this thread-local key.
+_cache_key = jax.make_user_context()
+_eras = itertools.count()
+_era = next(_eras)
 
 
 @dataclass(frozen=True)
@@ -43,16 +57,16 @@ class Program:
 
     def has_corners(self) -> bool:
         """An adaptive solver's comparisons steer its steps, and leave no corner in its result."""
-        return _uses(self.jaxpr, CORNERS) and not _uses(self.jaxpr, ("while",))
+        return jaxprs.uses(self.jaxpr, CORNERS) and not jaxprs.uses(self.jaxpr, ("while",))
 
     @functools.cached_property
     def looped_operations(self) -> int:
         """Roughly how many numbers the function computes inside loops, such as the steps of an ODE solver."""
-        return _looped_operations(self.jaxpr, False)
+        return jaxprs.looped_operations(self.jaxpr)
 
     def sources(self) -> list[frozenset[int]]:
         """For each output array, the positions of the input arrays that it depends on."""
-        return dependencies(self.jaxpr)
+        return jaxprs.dependencies(self.jaxpr)
 
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["captured"], meta_fields=["program"])
@@ -80,81 +94,59 @@ def trace(function: Callable[..., Any], *examples: Any) -> Traced:
         skeletons.append(dismantle(function(*args), arrays))
         return arrays
 
-    closed = jax.make_jaxpr(flattened)(*examples)
+    closed = _record(flattened, *examples)
     # A copy, so that a fit keeps its meaning when the user later writes into a captured array.
     captured = [np.array(value) for value in closed.consts]
-    return Traced(Program(_fingerprint(closed.jaxpr, True), skeletons[0], closed.jaxpr), captured)
+    skeleton = _settled(skeletons[0], closed.out_avals)
+    return Traced(Program(jaxprs.fingerprint(closed.jaxpr), skeleton, closed.jaxpr), captured)
 
 
-def dependencies(jaxpr: Any) -> list[frozenset[int]]:
-    """For each output of ``jaxpr``, the positions of the inputs that can reach it."""
-    reach = {variable: frozenset([position]) for position, variable in enumerate(jaxpr.invars)}
-
-    def of(atom: Any) -> frozenset[int]:
-        return frozenset() if isinstance(atom, Literal) else reach.get(atom, frozenset())
-
-    for equation in jaxpr.eqns:
-        reach.update(dict.fromkeys(equation.outvars, frozenset().union(*map(of, equation.invars))))
-    return [of(atom) for atom in jaxpr.outvars]
-
-
-def _uses(jaxpr: Any, primitives: tuple[str, ...]) -> bool:
-    return any(equation.primitive.name in primitives for equation in jaxpr.eqns) or any(
-        _uses(part, primitives) for part in subjaxprs(jaxpr)
-    )
-
-
-def _looped_operations(jaxpr: Any, looping: bool) -> int:
-    count = 0
-    for equation in jaxpr.eqns:
-        name, parts = equation.primitive.name, list(jaxprs_in_params(equation.params))
-        turns = equation.params["length"] if name == "scan" else USUAL_TURNS if name == "while" and not looping else 1
-        count += turns * sum(_looped_operations(part, looping or name in ("scan", "while")) for part in parts)
-        if looping and not parts:
-            count += sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
-    return count
-
-
-def _fingerprint(jaxpr: Any, with_rules: bool) -> Hashable:
-    numbers = {variable: k for k, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
-
-    def name(atom: Any) -> Hashable:
-        return (atom.aval, np.asarray(atom.val).tobytes()) if isinstance(atom, Literal) else numbers[atom]
-
-    lines: list[Hashable] = [len(jaxpr.constvars), tuple(variable.aval for variable in numbers)]
-    for equation in jaxpr.eqns:
-        settings = tuple(_setting(key, value, equation, with_rules) for key, value in equation.params.items())
-        lines.append((equation.primitive, tuple(map(name, equation.invars)), settings))
-        for variable in equation.outvars:
-            numbers[variable] = len(numbers)
-    return (*lines, tuple(map(name, jaxpr.outvars)))
-
-
-@functools.lru_cache(maxsize=256)
-def _nested_fingerprint(jaxpr: Any, with_rules: bool) -> Hashable:
-    return _fingerprint(getattr(jaxpr, "jaxpr", jaxpr), with_rules), _values(getattr(jaxpr, "consts", ()))
-
-
-def _values(arrays: Sequence[Array]) -> Hashable:
-    return tuple(np.asarray(array).tobytes() for array in arrays)
-
-
-def _setting(key: str, value: Any, equation: Any, with_rules: bool) -> Hashable:
-    if isinstance(value, Jaxpr | ClosedJaxpr):
-        return _nested_fingerprint(value, with_rules)
-    if isinstance(value, tuple | list):
-        return tuple(_setting(key, item, equation, with_rules) for item in value)
-    if key != "jvp_jaxpr_fun":
-        return value
-    # Two functions can agree and their custom derivatives differ. A rule calls its own function, so stop there.
-    if not with_rules:
-        return None
+def _record(function: Callable[..., Any], *examples: Any) -> Any:
+    """The closed jaxpr of ``function`` as it is now, with the user's jitted functions opened."""
+    global _era
+    reusable = False
     try:
-        rule, captured, _ = value.call_wrapped(*[False] * (len(equation.invars) - equation.params["num_consts"]))
-    except RuntimeError:
-        # Equinox marks a value that must not be differentiated by a rule that raises.
-        return None
-    return _fingerprint(rule, False), _values(captured)
+        with _cache_key(_era):
+            closed = jax.make_jaxpr(function)(*examples)
+        reusable = not jaxprs.has_cached_parts(closed.jaxpr)
+    finally:
+        # A new key for every trace would also make JAX trace its own functions again, which slows each fit.
+        if not reusable:
+            _era = next(_eras)
+    if any(map(jaxprs.is_inlined, closed.jaxpr.eqns)):
+        return jax.make_jaxpr(functools.partial(jaxprs.run_inlined, closed.jaxpr, closed.consts))(*closed.in_avals)
+    return closed
+
+
+def _settled(skeleton: Any, shapes: list[Any]) -> Hashable:
+    """The skeleton, with each distribution that runs a user's code tied to what that code computes now.
+
+    Kernels call such a distribution's methods themselves, and are keyed on its class.
+    """
+    if not isinstance(skeleton, Node) or not has_users_code(skeleton):
+        return skeleton
+    if not issubclass(skeleton.kind, Distribution):
+        return Node(skeleton.kind, tuple((key, _settled(value, shapes)) for key, value in skeleton.fields))
+
+    def behaviour(use: Callable[[Any, Array], Any]) -> Hashable:
+        def used(arrays: list[Array], zero: Array) -> Any:
+            return use(assemble(skeleton, arrays, {}), zero)
+
+        try:
+            closed = _record(used, shapes, np.zeros(()))
+        except NotImplementedError:
+            return None
+        except Exception:
+            # It may need a value of the data's shape. Nothing then shows it unchanged, so it compiles afresh.
+            return object()
+        return jaxprs.fingerprint(closed.jaxpr), jaxprs.contents(closed.consts)
+
+    return _snapshot_of(skeleton, tuple(map(behaviour, USES)))
+
+
+@functools.lru_cache(maxsize=64)
+def _snapshot_of(skeleton: Hashable, behaviour: Hashable) -> Hashable:
+    return with_snapshots(skeleton)
 
 
 def _run(jaxpr: Any, captured: Sequence[Array], args: Sequence[Array]) -> list[Array]:
@@ -162,15 +154,12 @@ def _run(jaxpr: Any, captured: Sequence[Array], args: Sequence[Array]) -> list[A
 
     ``(x / K)**n`` at ``x = 0`` is 0 for all ``K`` and ``n``, but the chain rule makes its derivative 0 times infinity.
     """
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*captured, *args], strict=True))
+    values = jaxprs.Values(jaxpr, captured, args)
     guarding = any(equation.primitive.name in SINGULAR and equation.outvars[0].aval.ndim for equation in jaxpr.eqns)
     may_be_infinite: set[Any] = set()
 
-    def read(atom: Any) -> Array:
-        return atom.val if isinstance(atom, Literal) else values[atom]
-
     for equation in jaxpr.eqns:
-        name, inputs = equation.primitive.name, [read(atom) for atom in equation.invars]
+        name, inputs = equation.primitive.name, values.read(equation.invars)
         suspect = [not isinstance(atom, Literal) and atom in may_be_infinite for atom in equation.invars]
         singular = None
         if guarding and equation.outvars and getattr(equation.outvars[0].aval, "ndim", 0):
@@ -179,20 +168,20 @@ def _run(jaxpr: Any, captured: Sequence[Array], args: Sequence[Array]) -> list[A
             may_be_infinite.update(equation.outvars)
         if singular is not None:
             inputs = [_frozen(value, singular) for value in inputs]
-        result = _apply(equation, inputs)
+        results = _apply(equation, inputs)
         if singular is not None:
-            result = _frozen(result, singular)
-        values.update(zip(equation.outvars, result if equation.primitive.multiple_results else [result], strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
+            results = [_frozen(results[0], singular)]
+        values.write(equation, results)
+    return values.read(jaxpr.outvars)
 
 
-def _apply(equation: Any, inputs: list[Array]) -> Any:
+def _apply(equation: Any, inputs: list[Array]) -> list[Array]:
     if equation.primitive.name == "dot_general" and equation.params["dimension_numbers"] == (((1,), (0,)), ((), ())):
         matrix, vector = inputs
         if matrix.ndim == 2 and vector.shape == (1,):
             # Given a product with one column, XLA lays a batch out crosswise, and the whole kernel takes twice as long.
-            return (matrix[:, 0] * vector[0]).astype(equation.outvars[0].aval.dtype)
-    return equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
+            return [(matrix[:, 0] * vector[0]).astype(equation.outvars[0].aval.dtype)]
+    return jaxprs.apply(equation, inputs)
 
 
 def _singular_rows(name: str, inputs: list[Array], suspect: list[bool]) -> Array | None:

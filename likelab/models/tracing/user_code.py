@@ -2,15 +2,19 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from likelab.models.arrays import Array
 from likelab.models.errors import DataError, FitWarning, ModelError
+from likelab.models.tracing.indices import check_indices
+from likelab.models.tracing.jaxprs import nested_constants
 from likelab.models.tracing.traced import Traced, trace
 
+LARGEST_PLAIN = 10_000
 TRACER_MISUSE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.NonConcreteBooleanIndexError,
@@ -23,11 +27,13 @@ class NotDifferentiable(ModelError):
     """A function took its arguments outside JAX."""
 
 
-def trace_user_code(function: Callable[..., Any], what: str, start: Any, *data: Any) -> Traced:
+def trace_user_code(
+    function: Callable[..., Any], what: str, start: Any, *data: Any, names: Sequence[str] = ()
+) -> Traced:
     """Record ``function(start, *data)``, which calls a user's code; ``what`` names that code in errors.
 
     The arguments must hold real values, the parameters' start and the data, since the function is also tried on them.
-    The first of ``data`` holds the predictors.
+    The first of ``data`` holds the predictors, and ``names`` are those of the arrays in ``start``.
     """
     try:
         with user_errors(what):
@@ -39,19 +45,27 @@ def trace_user_code(function: Callable[..., Any], what: str, start: Any, *data: 
         constant = jax.tree.map(np.copy, data[0])
         with user_errors(what):
             traced = trace(lambda values, _, *rest: function(values, constant, *rest), start, *data)
+    check_indices(traced, what, names, start, *data)
     _warn_of_single_precision(traced, what)
     return traced
 
 
 def _warn_of_single_precision(traced: Traced, what: str) -> None:
-    # Whole numbers and simple fractions lost nothing on the way.
-    if any(array.dtype == np.float32 and (array * 256 % 1).any() for array in traced.captured):
+    if any(map(_may_be_rounded, [*traced.captured, *nested_constants(traced.program.jaxpr)])):
         warnings.warn(
             f"{what} uses a float32 constant, which holds only 7 digits. jax.numpy makes those by "
             "default: build constants with NumPy, or inside the function.",
             FitWarning,
             stacklevel=5,
         )
+
+
+def _may_be_rounded(array: Array) -> bool:
+    """Small whole numbers and simple fractions lost nothing as float32. Large numbers are whole after rounding."""
+    if array.dtype != np.float32:
+        return False
+    finite = np.asarray(array)[np.isfinite(array)]
+    return bool((np.abs(finite) > LARGEST_PLAIN).any() or (finite * 256 % 1).any())
 
 
 @contextlib.contextmanager
