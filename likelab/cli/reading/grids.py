@@ -35,6 +35,7 @@ class Grid:
     sep: str | None  # None for a workbook
     comments: set[int]  # the rows behind a #, which is not kept in them
     filled: Sequence[int]  # the other rows that hold something, within --lines
+    hidden: set[int]  # the rows that a sheet does not show
 
     def row(self, index: int) -> Row:
         return next(self.rows([index]))
@@ -62,10 +63,10 @@ def read_grid(
         raise DataError("--sep and --encoding apply to text, and this file is a workbook. Leave them out.")
     if sheet is not None and not is_workbook:
         raise DataError("--sheet applies to workbooks, and this file is text. Leave it out.")
-    lines = (
+    lines, hidden = (
         sources.sheet_lines(content, sheet, decimal)
         if is_workbook
-        else sources.text_lines(content, encoding or "utf-8")
+        else (sources.text_lines(content, encoding or "utf-8"), set())
     )
 
     comments = {index for index, line in enumerate(lines) if "#" in line and _is_comment(line)}
@@ -80,7 +81,7 @@ def read_grid(
         # A stray quote in a comment must not open a cell.
         lines[index] = lines[index].lstrip().lstrip("#").replace('"', "")
     filled = array("q", (index for index in compress(range(len(lines)), kept) if not _is_blank(lines[index], sep)))
-    return Grid(lines, sep, comments, filled)
+    return Grid(lines, sep, comments, filled, hidden)
 
 
 def sample(lines: list[str], indices: Iterable[int]) -> list[int]:

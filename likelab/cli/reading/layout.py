@@ -65,7 +65,7 @@ def find_layout(grid: Grid, wanted: Sequence[str], header: int | None, *, lines_
         names_at = _find_header(grid, start, width, wanted) if header is None else -1
         start = start if names_at < 0 else names_at + 1
         if header is None and all(map(is_value, wanted)):
-            _refuse_doubtful_first_row(grid, start, numeric, is_named=names_at >= 0)
+            _refuse_doubtful_first_row(grid, start, numeric, wanted, is_named=names_at >= 0)
 
     body, notes = _find_body(grid, names_at, start, numeric, width)
     names = _names(grid, names_at, width) if names_at >= 0 else [""] * width
@@ -144,6 +144,8 @@ def _find_body(
         notes.append(f"Skipped {describe_lines(remarks)} behind a #.")
     if width == 1 and (gaps := [index + 1 for index in range(body[0], body[-1]) if grid.is_blank(index)]):
         notes.append(f"Skipped {describe_lines(gaps)} as blank; a value may be missing there.")
+    if hidden := sorted(index + 1 for index in grid.hidden and grid.hidden.intersection(body)):
+        notes.append(f"Read {describe_lines(hidden)}, hidden in the sheet. To leave hidden rows out, give --lines.")
     return body, notes
 
 
@@ -241,7 +243,9 @@ def _is_units(row: Row, numeric: list[int]) -> bool:
     return all(_BRACKETED.fullmatch(cell) or not _LOOSE_DIGIT.search(cell) for cell in cells)
 
 
-def _refuse_doubtful_first_row(grid: Grid, start: int, numeric: list[int], *, is_named: bool) -> None:
+def _refuse_doubtful_first_row(
+    grid: Grid, start: int, numeric: list[int], wanted: Sequence[str], *, is_named: bool
+) -> None:
     """With columns chosen by number, nothing else keeps "Run 12", "time,450" or pandas' "0,1" from passing for data."""
     row = grid.row(start) if start < len(grid.lines) else []
     cells = cells_at(row, numeric)
@@ -257,6 +261,14 @@ def _refuse_doubtful_first_row(grid: Grid, start: int, numeric: list[int], *, is
         raise DataError(
             f"Line {start + 1} is {_show(row)}, which may be data or the names that pandas gives to columns. "
             f"Give --header {start + 1} for names, or --header 0 for data."
+        )
+    whole = {cell for cell in labels if cell.isdigit()}
+    # In "well,1,2", a column chosen by name would make this line the names, and 2 the third column.
+    has_label = not all(map(is_value, row[: filled_width(row)]))
+    if not is_named and has_label and len(whole) == sum(map(is_value, labels)) and whole & set(wanted):
+        raise DataError(
+            f"Line {start + 1} is {_show(row)}, so {min(whole & set(wanted))} may be a column's name or its number. "
+            f"Give --header {start + 1} if the line holds names, or --header 0 if it holds data."
         )
 
 

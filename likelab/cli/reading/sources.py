@@ -13,6 +13,7 @@ import webencodings
 from python_calamine import CalamineError
 
 from likelab.cli.reading.cells import is_value
+from likelab.cli.reading.hidden_rows import hidden_rows
 from likelab.models.errors import DataError
 
 MAX_BYTES = 1_000_000_000
@@ -46,8 +47,8 @@ def text_lines(content: bytes, encoding: str) -> list[str]:
     return re.split(r"\r\n?|\n", text)
 
 
-def sheet_lines(content: bytes, sheet: str | None, decimal: str | None) -> list[str]:
-    """A line for each row of the sheet, with `BETWEEN_CELLS` as the separator."""
+def sheet_lines(content: bytes, sheet: str | None, decimal: str | None) -> tuple[list[str], set[int]]:
+    """A line for each row of the sheet, with `BETWEEN_CELLS` as the separator; and which of them the sheet hides."""
     try:
         # pandas leaves an argument of calamine's at a deprecated default, which concerns only merged cells.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -71,7 +72,8 @@ def sheet_lines(content: bytes, sheet: str | None, decimal: str | None) -> list[
         # --decimal describes numbers typed as text; stored numbers must come out the same with it.
         return str(cell).replace(".", decimal or ".") if isinstance(cell, float) else str(cell)
 
-    return [BETWEEN_CELLS.join(map(typed, row)) for row in sheets[chosen[0]].to_numpy().tolist()]
+    lines = [BETWEEN_CELLS.join(map(typed, row)) for row in sheets[chosen[0]].to_numpy().tolist()]
+    return lines, hidden_rows(content, chosen[0])
 
 
 def _holds_numbers(sheet: pd.DataFrame) -> bool:

@@ -98,6 +98,11 @@ def _read_table(
 
     lines = pd.Index(np.array(layout.body) + 1, name="line")
     columns, notes = {}, list(layout.notes)
+    notes += [
+        f"Column {position + 1} is named {spelling!r}, so it is read, and not column {spelling}."
+        for spelling, position in positions.items()
+        if spelling.isdecimal() and 0 < int(spelling) <= len(folded) and int(spelling) != position + 1
+    ]
     for label, texts in zip(labels.values(), layout.columns(list(labels)), strict=True):
         cells = pd.Series(texts, index=lines, name=label, dtype=object)
         compact = is_compact(texts)
