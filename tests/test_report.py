@@ -1,12 +1,14 @@
 """The HTML report as a file, and in a real browser."""
 
+import errno
 import json
+from pathlib import Path
 
+import matplotlib.style
 import numpy as np
 import pytest
 
 import likelab as lk
-from likelab.comparisons import report as report_module
 
 ROUTES = ["analytic", "autodiff", "hessian", "simulation"]
 X_NAME, Y_NAME = "<b>x</b>", "cost_$ & <script>$"
@@ -52,17 +54,25 @@ def test_the_page_in_a_browser(browser, reports, tmp_path, name, verdict, headin
     page.close()
 
 
-def test_a_failed_save_leaves_the_earlier_report_whole(tmp_path, monkeypatch):
-    path = tmp_path / "report.html"
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_a_failed_save_leaves_the_earlier_report_whole(reports, tmp_path, monkeypatch, fault):
+    path, begun = tmp_path / "report.json", []
     path.write_text("earlier")
 
-    def interrupted(comparison):
-        raise KeyboardInterrupt
+    def write_half(file, content, write=Path.write_bytes):
+        begun.append(write(file, content[: len(content) // 2]))
+        raise fault
 
-    monkeypatch.setattr(report_module, "_pictures", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        compared(np.random.default_rng(1).normal(size=28)).save(path)
-    assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    with pytest.raises(type(fault)):
+        reports["good"].save(path)
+    assert begun[0] > 0 and path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
+
+
+def test_the_page_does_not_take_a_dark_style(reports, tmp_path):
+    plain = reports["failed"].save(tmp_path / "plain.html").read_text()
+    with matplotlib.style.context("dark_background"):
+        assert "data:image/png" in plain and reports["failed"].save(tmp_path / "dark.html").read_text() == plain
 
 
 def test_a_json_name_saves_json_and_a_missing_folder_is_named(reports, tmp_path):

@@ -156,6 +156,7 @@ def _pictures(comparison: Verdict) -> dict[str, str]:
     from matplotlib.figure import Figure
 
     from likelab.comparisons import plot
+    from likelab.comparisons.plot.palette import on_white
 
     fit, pictures = comparison.fit, {}
     drawings: dict[str, Callable[[Any], Any]] = {
@@ -167,9 +168,9 @@ def _pictures(comparison: Verdict) -> dict[str, str]:
     if any(finding.kind in ("skew", "open end") for finding in comparison.findings):
         drawings["profile"] = lambda figure: plot.profile(fit, level=comparison.level, figure=figure)
     for name, draw in drawings.items():
-        figure, png = Figure(figsize=(7.5, 4.2) if name == "fit" else None, layout="constrained"), io.BytesIO()
         # A fit that failed may have nothing to draw, and the verdict has said why.
-        with contextlib.suppress(*[ModelError] * (fit.status != "ok")):
+        with on_white(), contextlib.suppress(*[ModelError] * (fit.status != "ok")):
+            figure, png = Figure(figsize=(7.5, 4.2) if name == "fit" else None, layout="constrained"), io.BytesIO()
             draw(figure)
             figure.savefig(png, format="png", dpi=130)
             pictures[name] = base64.b64encode(png.getvalue()).decode()

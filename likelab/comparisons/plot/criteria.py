@@ -7,7 +7,7 @@ from matplotlib.ticker import NullLocator
 
 from likelab.comparisons.plot.canvas import finish, one_panel
 from likelab.comparisons.plot.lettering import INCHES_A_LETTER, label, name_rows
-from likelab.comparisons.plot.palette import GREY, PALE, series_look
+from likelab.comparisons.plot.palette import GREY, series_look, wash
 from likelab.comparisons.plot.subjects import Names, chosen
 from likelab.models.errors import ModelError
 
@@ -33,7 +33,7 @@ def selection(table: pd.DataFrame, criteria: Names = None, *, ax: Axes | None = 
         look = series_look(list(CRITERIA).index(name), CRITERIA[name])
         ax.plot(behind[name].to_numpy(), rows + 0.17 * (k - (len(shown) - 1) / 2), linestyle="none", **look.style)
     for row in rows[1:]:
-        ax.axhline(row - 0.5, color=PALE, linewidth=0.5, zorder=0)
+        ax.axhline(row - 0.5, color=wash(ax), linewidth=0.5, zorder=0)
     for row in rows[~np.isfinite(behind).any(axis=1)]:
         reason = table["status"].iloc[row] if "status" in table else "no score"
         ax.text(0, row, f"not ranked: {reason}", color=GREY, va="center", fontsize="small")

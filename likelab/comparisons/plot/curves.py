@@ -11,7 +11,7 @@ from likelab.comparisons.plot.canvas import finish, one_panel, whole_ticks
 from likelab.comparisons.plot.distributions import is_discrete, observed_survival, probabilities, simulated_quantiles
 from likelab.comparisons.plot.lettering import label, percent
 from likelab.comparisons.plot.marks import CROWD, MOST_BINS, along_predictor, bin_edges, bulk, draw_histogram, draw_rows
-from likelab.comparisons.plot.palette import BLUE, INK, PALE, SKY
+from likelab.comparisons.plot.palette import BLUE, SKY, ink, wash
 from likelab.comparisons.plot.subjects import fit_of, joined, status_note
 from likelab.inference.prediction.bands import predict
 from likelab.inference.prediction.mean_curve import MeanCurve
@@ -191,12 +191,12 @@ def _draw_distribution(ax: Axes, fit: Fit) -> str:
         return _draw_against_fitted(ax, fit)
     if design.censored is not None:
         values, above = observed_survival(y, design.censored)
-        ax.step(values, above, where="post", color=INK, label="data, allowing for censoring")
+        ax.step(values, above, where="post", color=ink(ax), label="data, allowing for censoring")
         ax.plot(grid, heights, color=BLUE, linewidth=1.8, label="fit", drawstyle="steps-post" if discrete else None)
         ax.set(yticks=np.linspace(0, 1, 6), ylim=(0, 1.02))
         label(ax, design.y_name, "share above")
         return ""
-    bars = draw_histogram(ax, y, edges, fill=True, color=PALE, label="data")
+    bars = draw_histogram(ax, y, edges, fill=True, color=wash(ax), label="data")
     marker = "o" if discrete and len(grid) <= MOST_BINS else None
     ax.plot(grid, heights, color=BLUE, linewidth=0 if marker else 1.8, marker=marker, label="fit")
     # A density with a pole would flatten the histogram.

@@ -11,7 +11,7 @@ from scipy.interpolate import PchipInterpolator
 from likelab.comparisons.plot.canvas import finish, one_panel, say, sheet_for
 from likelab.comparisons.plot.draws import draws_of
 from likelab.comparisons.plot.lettering import label, percent
-from likelab.comparisons.plot.palette import COLOURS, GREY, INK
+from likelab.comparisons.plot.palette import COLOURS, GREY, ink
 from likelab.comparisons.plot.regions import Span, is_heavy, spans_of, surface
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
 from likelab.inference.confidence import surfaces
@@ -168,7 +168,7 @@ def likelihood(
             ellipse = shown(*([across.centre, up.centre] + radius * ring).T)
             ax.plot(*ellipse, "--", color=COLOURS["hessian"], linewidth=1.3, label=name)
     if np.isfinite(estimate := fit.estimate[names].to_numpy()).all():
-        ax.plot(*shown(*estimate), "+", color=INK, markersize=9, markeredgewidth=1.5, label="estimate")
+        ax.plot(*shown(*estimate), "+", color=ink(ax), markersize=9, markeredgewidth=1.5, label="estimate")
     label(ax, y=shown.formula(*names))
     return finish(ax, joined(status, note))
 

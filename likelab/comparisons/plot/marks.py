@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from likelab.comparisons.plot.lettering import label
-from likelab.comparisons.plot.palette import GREY, INK, ORANGE
+from likelab.comparisons.plot.palette import GREY, ORANGE, ink
 from likelab.models.arrays import Floats
 from likelab.models.data import Design
 
@@ -36,10 +36,10 @@ def draw_rows(
     sides, style = np.zeros(len(y)) if censored is None else censored, _dots(ax, len(y))
     seen = sides == 0
     if yerr is not None and len(y) <= CROWD:
-        ax.vlines(x[seen], (y - yerr)[seen], (y + yerr)[seen], color=INK, linewidth=0.8, alpha=style["alpha"])
+        ax.vlines(x[seen], (y - yerr)[seen], (y + yerr)[seen], color=ink(ax), linewidth=0.8, alpha=style["alpha"])
     elif yerr is not None:
         name = f"{name} (too many for error bars)"
-    ax.plot(x[seen], y[seen], marker="o", color=INK if len(y) <= CROWD else GREY, label=name, zorder=2, **style)
+    ax.plot(x[seen], y[seen], marker="o", color=ink(ax) if len(y) <= CROWD else GREY, label=name, zorder=2, **style)
     for side, (marker, meaning) in CENSORED.items():
         if (rows := sides == side).any():
             larger = style | {"markersize": 1.5 * style["markersize"]}

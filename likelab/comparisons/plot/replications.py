@@ -11,7 +11,7 @@ from matplotlib.ticker import NullLocator
 from likelab.comparisons.plot.canvas import keyed, say, sheet_for
 from likelab.comparisons.plot.lettering import label, name_rows, percent
 from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
-from likelab.comparisons.plot.palette import GREY, INK, Look, method_look, series_look
+from likelab.comparisons.plot.palette import GREY, Look, ink, method_look, series_look
 from likelab.comparisons.plot.subjects import MOST_PANELS, Names, chosen, joined
 from likelab.comparisons.studies import OWN, Study
 from likelab.inference.display import counted
@@ -107,7 +107,7 @@ def _draw_estimates(ax: Axes, study: Study, name: str, table: pd.DataFrame) -> N
         (key,) = ax.plot([], [], color=colour, linewidth=5 if estimator == OWN else 1, alpha=0.7)
         keyed(key, estimator if kept.rivals else "estimates")
     if np.isfinite(truth := table.loc[table["name"] == name, "truth"].iloc[0]):
-        ax.axvline(truth, color=INK, linestyle="--", linewidth=1, label="truth")
+        ax.axvline(truth, color=ink(ax), linestyle="--", linewidth=1, label="truth")
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
 
@@ -145,7 +145,7 @@ def _draw_against_size(ax: Axes, study: Study, table: pd.DataFrame, kind: str) -
         n, value, error = (part[each].to_numpy() for each in ("n", column, f"{column}_mcse"))
         ax.vlines(n, value - BAR * error, value + BAR * error, color=look.colour, linewidth=1)
         # The model's own estimator needs a name only beside rivals, and is told from a method by its hollow marker.
-        hollow: dict[str, Any] = {} if kind == "coverage" else {"markerfacecolor": "white", "label": None}
+        hollow: dict[str, Any] = {} if kind == "coverage" else {"markerfacecolor": ax.get_facecolor(), "label": None}
         (line,) = ax.plot(n, value, linewidth=1.3, **look.style | hollow)
         if hollow and len(series) > 1:
             keyed(line, look.label)

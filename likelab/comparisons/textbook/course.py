@@ -9,6 +9,7 @@ import pandas as pd
 
 import likelab as lk
 from likelab.comparisons.outputs import render, write_whole
+from likelab.comparisons.plot.palette import on_white
 from likelab.comparisons.textbook import curvature, flexibility, gaussian, polynomial
 from likelab.comparisons.textbook.records import STANDARD_ERRORS, Claim, Picture
 from likelab.inference.display import number
@@ -40,7 +41,7 @@ def reproduce(out_dir: str | os.PathLike[str], seed: int = 0) -> pd.DataFrame:
     folder.mkdir(parents=True, exist_ok=True)
     sections, rows = [], []
     files: dict[str, bytes] = {}
-    with progress("Reproducing the textbook", len(LESSONS)) as advance:
+    with on_white(), progress("Reproducing the textbook", len(LESSONS)) as advance:
         for title, lesson in LESSONS.items():
             advance(0, title)
             items = list(lesson(seed))

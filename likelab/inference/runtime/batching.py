@@ -141,6 +141,28 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
+class _OneBlasThread:
+    """BLAS threads would only compete with ours. The setting is the process's, so the last call to end restores it."""
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit = _thread_pools().limit(limits=1, user_api="blas")
+            self.users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """``map`` on host threads, in order and with little work in flight, so that Ctrl-C stops it soon.
 
@@ -160,8 +182,7 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> It
 
     pool, pending = ThreadPoolExecutor(cores()), deque[Any]()
     try:
-        # BLAS threads would only compete with ours.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with _one_blas_thread:
             for number, item in enumerate(itertools.chain(first, queue)):
                 pending.append(pool.submit(on_device, number, item))
                 if len(pending) > 2 * cores():
