@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from likelab import datasets
     from likelab.comparisons import plot
     from likelab.comparisons.comparison import Comparison, compare
+    from likelab.comparisons.paper import table
     from likelab.comparisons.selection import select
     from likelab.comparisons.studies import Study, study
     from likelab.inference.bayes.nuts import posterior
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `likelab --help` does not wait for JAX.
 _HOMES = {
     "comparisons.comparison": ("Comparison", "compare"),
+    "comparisons.paper": ("table",),
     "comparisons.selection": ("select",),
     "comparisons.studies": ("Study", "study"),
     "inference.prediction.inverse": ("invert",),
@@ -52,7 +54,7 @@ _MODULES = {"datasets": "datasets", "plot": "comparisons.plot"}
 __all__ = [
     "GEV", "Comparison", "Curve", "DataError", "Fit", "FitWarning", "Fits", "Gaussian", "Linear", "Model", "ModelError",
     "Polynomial", "Study", "bias", "compare", "contour", "covariance", "datasets", "fit", "fit_many", "intervals",
-    "invert", "loglik", "plot", "posterior", "predict", "profile", "select", "simulate", "study",
+    "invert", "loglik", "plot", "posterior", "predict", "profile", "select", "simulate", "study", "table",
 ]  # fmt: skip
 
 

@@ -15,7 +15,7 @@ from likelab.cli.model_files import faults_of, model_path
 from likelab.cli.model_options import CandidateOptions, ModelOptions
 from likelab.cli.wiring import Outcome, say
 from likelab.models.errors import FitWarning, ModelError
-from likelab.models.limits import MAX_DRAWS, MAX_REPLICATES, confidence, whole_number
+from likelab.models.limits import MAX_DRAWS, MAX_REPLICATES, confidence, one_of, whole_number
 
 if TYPE_CHECKING:
     from likelab.inference.results import Fit
@@ -44,6 +44,7 @@ def fit(
     replicates: Annotated[str | None, Option(metavar="N", help="How many refits a bootstrap makes.")] = None,
     seed: Seed = 0,
     json: Json = False,
+    format: Annotated[str, Option(metavar="KIND", help="text; or a table for a paper: markdown or latex.")] = "text",
 ) -> Outcome:
     """Fit a model, and print its estimates, errors and intervals.
 
@@ -53,6 +54,9 @@ def fit(
     methods = _interval_methods(intervals)
     if "none" in methods and (level is not None or model.derive):
         raise ModelError("--intervals none goes with no --level and no --derive.")
+    one_of("--format", format, ("text", "markdown", "latex"))
+    if (for_paper := format != "text") and (json or "none" in methods):
+        raise ModelError(f"--format {format} is a table of intervals, and goes with no --json and no --intervals none.")
     if "bootstrap" not in methods and replicates is not None:
         raise ModelError("--replicates applies only to --intervals bootstrap.")
     settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed}
@@ -61,18 +65,21 @@ def fit(
 
     with faults_of(model.files):
         dataset = read_dataset(data, form)
-        result = _fitted(model, dataset, method, json)
+        result = _fitted(model, dataset, method, json or for_paper)
         # Exact intervals are a formula; the others take seconds to compile.
         exact = result.problem.linear and result.status == "ok"
         # A derived quantity is shown only among the intervals, so having one asks for them.
-        if not methods and (exact or level is not None or result.model.quantities):
+        if not methods and (exact or for_paper or level is not None or result.model.quantities):
             methods = ["auto"]
         tables = {name: lk.intervals(result, method=name, **settings) for name in methods if name != "none"}
 
         from likelab.cli import printing
+        from likelab.comparisons.paper import typeset
 
         if json:
             text = printing.fit_json(result, tables, settings["level"], dataset.notes)
+        elif for_paper:
+            text = "\n\n".join(typeset(result, table, settings["level"], format) for table in tables.values())
         else:
             text = printing.fit_text(result, tables, settings["level"], hint=not methods)
     return Outcome(text, result.status == "ok")
@@ -85,9 +92,9 @@ def _interval_methods(intervals: list[str] | None) -> list[str]:
     return methods
 
 
-def _fitted(model: ModelOptions, dataset: Dataset, method: str, json: bool) -> "Fit":
+def _fitted(model: ModelOptions, dataset: Dataset, method: str, warn: bool) -> "Fit":
     built = model.build(dataset.predictors)
-    if not json:
+    if not warn:
         # The printed result gives the status and its reason.
         warnings.filterwarnings("ignore", "The fit is ", FitWarning)
     return lk.fit(built, **dataset.arguments, method=method)
