@@ -9,34 +9,11 @@ from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import promote_shapes
 
 from likelab.models.arrays import Array
-
-# Below this size the quotients lose their higher derivatives to cancellation, and their series take over.
-SERIES_BELOW = 0.05
-SERIES_TERMS = 14
-
-
-def _log1p_over(t: Array) -> Array:
-    """log(1 + t) / t."""
-    small = jnp.abs(t) < SERIES_BELOW
-    near, far = jnp.where(small, t, 0.0), jnp.where(small, 1.0, t)
-    series: Array = 0.0
-    for k in range(SERIES_TERMS, 0, -1):
-        series = 1 / k - near * series
-    return jnp.where(small, series, jnp.log1p(far) / far)
-
-
-def _expm1_over(t: Array) -> Array:
-    """(exp(t) - 1) / t."""
-    small = jnp.abs(t) < SERIES_BELOW
-    near, far = jnp.where(small, t, 0.0), jnp.where(small, 1.0, t)
-    series: Array = 1.0
-    for k in range(SERIES_TERMS - 4, 1, -1):
-        series = 1 + near * series / k
-    return jnp.where(small, series, jnp.expm1(far) / far)
+from likelab.models.distributions.special import expm1_over, log1p_over
 
 
 class GEV(Distribution):
-    """The law of block maxima: ``F(y) = exp(-(1 + shape * (y - loc) / scale) ** (-1 / shape))``.
+    """The distribution of block maxima: ``F(y) = exp(-(1 + shape * (y - loc) / scale) ** (-1 / shape))``.
 
     A positive ``shape`` is a heavy tail, and 0 is the Gumbel. SciPy's ``genextreme`` has ``c = -shape``.
     The 100-year level is ``GEV(loc, scale, shape).icdf(0.99)``.
@@ -65,10 +42,10 @@ class GEV(Distribution):
         """The standard Gumbel variate with the same probability as ``value``, and whether there is one."""
         standard = (value - self.loc) / self.scale
         inside = self.concentration * standard > -1
-        return standard * _log1p_over(jnp.where(inside, self.concentration * standard, 0.0)), inside
+        return standard * log1p_over(jnp.where(inside, self.concentration * standard, 0.0)), inside
 
     def _from_gumbel(self, gumbel: Array) -> Array:
-        return self.loc + self.scale * gumbel * _expm1_over(self.concentration * gumbel)
+        return self.loc + self.scale * gumbel * expm1_over(self.concentration * gumbel)
 
     def log_prob(self, value: Array, intermediates: Any = None) -> Array:
         gumbel, inside = self._gumbel(value)

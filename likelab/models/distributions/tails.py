@@ -1,28 +1,46 @@
-"""The log-probability of a tail, for censored rows.
+"""The log-probability of a tail or a window, for censored and truncated rows.
 
-NumPyro's cdfs are clipped far out, and several lack derivatives in their shape. A tail is therefore a closed form
-in logs where there is one, and otherwise an integral of the density, which has every derivative that the density has.
+A mixture, a transform, a truncation or a gate passes the question on to its parts. A plain family answers from its
+tails: by a formula where it has one, and otherwise by integrating or summing its density.
 """
 
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import log_ndtr, logsumexp
+from jax.scipy.special import logsumexp
+from numpyro.distributions.transforms import ComposeTransform, Transform
 
 from likelab.models.arrays import Array
-from likelab.models.distributions.densities import NORMAL_SERIES, if_valid, log_density, support_ends
-from likelab.models.distributions.gev import GEV
+from likelab.models.distributions.densities import (
+    if_valid,
+    inner_point,
+    is_open,
+    log_density,
+    mixed,
+    side_by_side,
+    support_ends,
+)
+from likelab.models.distributions.family_tails import CLOSED, INTEGRATED
+from likelab.models.distributions.integrals import OFFSETS, Tail, log_sum, outer_tail
+from likelab.models.distributions.special import LOG_2, log_complement, log_weighted_sum
 
-# The exp-sinh rule for (0, infinity), from Takahasi and Mori (1974).
-_STEP = 1 / 16
-_GRID = np.arange(-62, 68) * _STEP
-OFFSETS = np.exp(np.pi / 2 * np.sinh(_GRID))
-LOG_WEIGHTS = np.log(_STEP * np.pi / 2 * np.cosh(_GRID) * OFFSETS)
 DISCRETE_TERMS = 1024
-CLOSED_TAILS = (dist.Normal, dist.LogNormal, dist.Exponential, dist.Weibull, dist.Gumbel, dist.Laplace, GEV)
+# A window that holds less than this share of its tail would lose digits as a difference, so it is integrated.
+NARROW = 1e-3
+LEGENDRE = np.polynomial.legendre.leggauss(3)
+TRUNCATIONS = (
+    dist.LeftTruncatedDistribution,
+    dist.RightTruncatedDistribution,
+    dist.TwoSidedTruncatedDistribution,
+    dist.LeftTruncatedGamma,
+    dist.RightTruncatedGamma,
+    dist.TwoSidedTruncatedGamma,
+)
+ZERO_INFLATED, HURDLE = dist.discrete.ZeroInflatedProbs, dist.discrete.HurdleProbs
+CLOSED_TAILS = (*CLOSED, dist.LogNormal, dist.Pareto, dist.LogUniform, dist.HurdleLogNormal)
 
 
 def from_real(t: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -44,114 +62,209 @@ def to_real(y: Array, low: Array, high: Array) -> Array:
     return jnp.where(has_low | has_high, jnp.log(below) - jnp.log(above), y)
 
 
-def censored_density(law: dist.Distribution, y: Array, side: Array) -> Array:
+class Window(NamedTuple):
+    """The values between two ends, either of which may be infinite."""
+
+    low: Array
+    high: Array
+    includes_low: Array
+    includes_high: Array
+    one_sided: bool
+    """Whether every row is known to have an infinite end, so that one tail is enough."""
+
+    def log_holds(self, point: Array) -> Array:
+        """The log-probability of this window under a point mass."""
+        above = (point > self.low) | (self.includes_low & (point == self.low))
+        return jnp.where(above & ((point < self.high) | (self.includes_high & (point == self.high))), 0.0, -jnp.inf)
+
+    def within(self, low: Array, high: Array) -> "Window":
+        """The part of this window from ``low`` to ``high``, both included."""
+        raised, lowered = self.low < low, self.high > high
+        ends = jnp.where(raised, low, self.low), jnp.where(lowered, high, self.high)
+        return Window(*ends, self.includes_low | raised, self.includes_high | lowered, False)
+
+    def between(self, low: Array, high: Array, falling: Array) -> "Window":
+        """This window with its ends moved to the given points, by a map that may reverse their order."""
+        ends = jnp.where(falling, high, low), jnp.where(falling, low, high)
+        included = self.includes_low, self.includes_high
+        return Window(*ends, jnp.where(falling, *included[::-1]), jnp.where(falling, *included), self.one_sided)
+
+
+def log_tail(distribution: dist.Distribution, y: Array, upper: Array, inclusive: Array = False) -> Array:
+    """log P(Y > y) where ``upper`` is true, and log P(Y < y) elsewhere. ``inclusive`` adds P(Y = y)."""
+    ends = jnp.where(upper, y, -jnp.inf), jnp.where(upper, jnp.inf, y)
+    return if_valid(distribution, _log_probability(distribution, Window(*ends, inclusive, inclusive, True)))
+
+
+def log_between(distribution: dist.Distribution, low: Array, high: Array) -> Array:
+    """log P(low < Y <= high), which is minus infinity where the window is empty or an argument is out of range.
+
+    Either end may be infinite in any row. An end given as the float ``inf`` or ``-inf`` costs nothing.
+    """
+    window = Window(jnp.asarray(low, float), jnp.asarray(high, float), False, True, is_open(low) or is_open(high))
+    return if_valid(distribution, _log_probability(distribution, window))
+
+
+def censored_density(distribution: dist.Distribution, y: Array, side: Array, inclusive: Array = False) -> Array:
     """The log-density where ``side`` is 0, log P(Y > y) where it is 1, and log P(Y < y) where it is -1."""
-    observed = side == 0
-    low, high = support_ends(law.support)
-    # A row censored at the edge of the support says nothing, and its density there may not be finite.
-    certain = jnp.where(side > 0, y < low if law.support.is_discrete else y <= low, False) | ((side < 0) & (y > high))
-    inside = jnp.where(certain, jax.lax.stop_gradient(_inner_point(law, low, high)), y)
-    tail = if_valid(law, jnp.where(certain, 0.0, log_tail(law, inside, side >= 0)))
-    return jnp.where(observed, log_density(law, inside), tail)
+    observed, (low, high) = side == 0, support_ends(distribution.support)
+    # A row may be censored at the edge of the support, where the density's derivatives need not be finite.
+    inside = jnp.where(observed | ((y > low) & (y < high)), y, inner_point(distribution.support))
+    tail = log_tail(distribution, jnp.where(observed, -jnp.inf, y), side >= 0, inclusive)
+    return jnp.where(observed, log_density(distribution, inside), tail)
 
 
-def _inner_point(law: dist.Distribution, low: Array, high: Array) -> Array:
-    return low if law.support.is_discrete else from_real(0.0, low, high)[0]
+def tail_cost(families: list[type]) -> int:
+    """Roughly how many densities a tail takes, given the classes in a distribution."""
+    wrappers = (dist.TransformedDistribution, dist.ExpandedDistribution, ZERO_INFLATED, HURDLE, *TRUNCATIONS)
+    closed = all(issubclass(family, CLOSED_TAILS + wrappers) for family in families)
+    return 1 if closed or issubclass(families[0], CLOSED_TAILS) else len(OFFSETS)
 
 
-def log_tail(law: dist.Distribution, y: Array, upper: Array) -> Array:
-    """log P(Y > y) where ``upper`` is true, and log P(Y < y) elsewhere."""
-    sign = jnp.where(upper, -1.0, 1.0)
-    if isinstance(law, dist.Normal):
-        return log_ndtr(sign * (y - law.loc) / law.scale, NORMAL_SERIES)
-    if isinstance(law, dist.LogNormal):
-        return log_ndtr(sign * (jnp.log(y) - law.loc) / law.scale, NORMAL_SERIES)
-    if isinstance(law, dist.Exponential):
-        return _either(-law.rate * y, upper)
-    if isinstance(law, dist.Weibull):
-        return _extreme(law.concentration * (jnp.log(y) - jnp.log(law.scale)), upper)
-    if isinstance(law, dist.Gumbel):
-        return _extreme((law.loc - y) / law.scale, ~upper)
-    if isinstance(law, GEV):
-        return _either(law.log_cdf(y), ~upper)
-    if isinstance(law, dist.Laplace):
-        right = y > law.loc
-        return _either(jnp.where(right, law.loc - y, y - law.loc) / law.scale - np.log(2), right == upper)
-    if isinstance(law, dist.MixtureSameFamily):
-        tails = log_tail(law.component_distribution, y[..., None], upper[..., None])
-        return logsumexp(jax.nn.log_softmax(law.mixing_distribution.logits) + tails, axis=-1)
-    if isinstance(law, dist.MixtureGeneral):
-        tails = jnp.stack([log_tail(component, y, upper) for component in law.component_distributions], axis=-1)
-        return logsumexp(jax.nn.log_softmax(law.mixing_distribution.logits) + tails, axis=-1)
-    y = jnp.broadcast_to(y, jnp.broadcast_shapes(y.shape, law.batch_shape))
-    return _summed_tail(law, y, upper) if law.support.is_discrete else _integrated_tail(law, y, upper)
+def truncation_ends(truncated: Any) -> tuple[Array, Array]:
+    return getattr(truncated, "low", -np.inf), getattr(truncated, "high", np.inf)
 
 
-def _either(log_p: Array, same: Array) -> Array:
-    """log p where ``same``, and log(1 - p) elsewhere."""
-    return jnp.where(same, log_p, jnp.log(-jnp.expm1(jnp.where(same, -1.0, log_p))))
+def inverse_steps(transforms: list[Transform]) -> list[Transform]:
+    """The simple transforms that make up these, in the order in which to undo them."""
+    nested = (inverse_steps(step.parts) if isinstance(step, ComposeTransform) else [step] for step in transforms[::-1])
+    return [step for steps in nested for step in steps]
 
 
-def _extreme(power: Array, same: Array) -> Array:
-    """``_either`` for log p = -exp(power), where 1 - p may be too small to hold."""
-    tiny = power < -40
-    return jnp.where(tiny & ~same, power, _either(-jnp.exp(jnp.where(tiny & ~same, 0.0, power)), same))
+def _is_as_named(distribution: dist.Distribution) -> bool:
+    """A user's subclass with a density of its own has tails of its own."""
+    author = next(kind for kind in type(distribution).__mro__ if "log_prob" in vars(kind))
+    return author.__module__.startswith(("numpyro.", "likelab."))
 
 
-def _log_sum(term: Callable[[Array], Array], points: Array, harmless: Array, log_weights: Array) -> Array:
-    """log of the weighted sum of exp(term), leaving out points so far away that their derivatives would be NaN."""
-    trial = jax.lax.stop_gradient(jax.vmap(term)(points) + log_weights)
-    trial = jnp.where(jnp.isfinite(trial), trial, -jnp.inf)
-    kept = trial > jnp.max(trial, axis=0) - 60
-    terms = jax.vmap(term)(jnp.where(kept, points, harmless)) + log_weights
-    return logsumexp(jnp.where(kept, terms, -jnp.inf), axis=0)
+def _log_probability(d: Any, window: Window) -> Array:
+    if not _is_as_named(d):
+        return _of_family(d, window)
+    if isinstance(d, dist.ExpandedDistribution | dist.LeftCensoredDistribution | dist.RightCensoredDistribution):
+        return _log_probability(d.base_dist, window) + jnp.zeros(d.batch_shape)
+    if isinstance(d, dist.MaskedDistribution):
+        return jnp.where(d._mask, _log_probability(d.base_dist, window), 0.0)
+    if isinstance(d, dist.Delta):
+        return window.log_holds(d.v) + d.log_density
+    if isinstance(d, dist.MixtureSameFamily):
+        widened = (jnp.asarray(field)[..., None] for field in window[:4])
+        return mixed(d, _log_probability(d.component_distribution, Window._make([*widened, window.one_sided])))
+    if isinstance(d, dist.MixtureGeneral):
+        return mixed(d, side_by_side(*(_log_probability(part, window) for part in d.component_distributions)))
+    if isinstance(d, HURDLE) and d._is_discrete:
+        return mixed(d, side_by_side(window.log_holds(0.0), _of_nonzero_counts(d.base_dist, window)))
+    if isinstance(d, HURDLE | ZERO_INFLATED):
+        return mixed(d, side_by_side(window.log_holds(0.0), _log_probability(d.base_dist, window)))
+    if isinstance(d, TRUNCATIONS):
+        ends = truncation_ends(d)
+        return _log_probability(d.base_dist, window.within(*ends)) - log_between(d.base_dist, *ends)
+    if isinstance(d, dist.FoldedDistribution):
+        right = window.within(0.0, np.inf)
+        left = right.between(-right.low, -right.high, True)
+        return log_weighted_sum(side_by_side(*(_log_probability(d.base_dist, half) for half in (left, right))))
+    if isinstance(d, dist.TransformedDistribution):
+        for step in inverse_steps(d.transforms):
+            window = _before(step, window)
+        return _log_probability(d.base_dist, window)
+    return _of_family(d, window)
 
 
-def _integrated_tail(law: dist.Distribution, y: Array, upper: Array) -> Array:
-    """Integrate away from the mode, where the density only falls, and take the complement if need be."""
-    low, high = support_ends(law.support)
+def _of_nonzero_counts(counts: dist.Distribution, window: Window) -> Array:
+    least = support_ends(counts.support)[0]
+    sides = [(1.0, np.inf)] + ([] if isinstance(least, int | float) and least >= 0 else [(-np.inf, -1.0)])
+    inside = log_weighted_sum(side_by_side(*(_log_probability(counts, window.within(*ends)) for ends in sides)))
+    return inside - log_complement(log_density(counts, jnp.zeros(())))
+
+
+def _before(transform: Transform, window: Window) -> Window:
+    """The window that a monotone transform takes to this one."""
+    least, most = support_ends(transform.codomain)
+    inner = inner_point(transform.codomain) + jnp.zeros_like(transform.inv(inner_point(transform.codomain)))
+    # A user's transform need not state its sign.
+    falling = jax.jvp(transform.inv, (inner,), (jnp.ones_like(inner),))[1] < 0
+
+    def undone(end: Array) -> Array:
+        beyond = jnp.where((end >= most) != falling, jnp.inf, -jnp.inf)
+        inside = (end > least) & (end < most)
+        return jnp.where(inside, transform.inv(jnp.where(inside, end, inner)), beyond)
+
+    return window.between(undone(window.low), undone(window.high), falling)
+
+
+def _of_family(family: dist.Distribution, window: Window) -> Array:
+    low, high = window.low, window.high
+    if family.support.is_discrete:
+        low = jnp.where(window.includes_low, jnp.ceil(low) - 1, jnp.floor(low))
+        high = jnp.where(window.includes_high, jnp.floor(high), jnp.ceil(high) - 1)
+    low, high, _ = jnp.broadcast_arrays(low, high, jnp.zeros(family.batch_shape))
+    if window.one_sided:
+        upper = high == jnp.inf
+        return jnp.where(low < high, on_side(one_tail(family, jnp.where(upper, low, high)), upper), -jnp.inf)
+
+    tails, sides = jax.vmap(lambda end: one_tail(family, end))(jnp.stack([low, high]))
+    # Take the difference of the two smaller tails: the upper ones, if the window starts above the median.
+    upper = (tails[0] < -LOG_2) == sides[0]
+    first, second = on_side((tails, sides), upper)
+    larger, smaller = jnp.where(upper, first, second), jnp.where(upper, second, first)
+    empty = (low >= high) | (larger == -jnp.inf)
+    gap = jnp.where(empty, -1.0, smaller - larger)
+    if family.support.is_discrete:
+        return jnp.where(empty, -jnp.inf, larger + log_complement(gap))
+    integral, narrow = _over_narrow_window(family, low, high, gap > -NARROW)
+    difference = larger + log_complement(jnp.where(narrow, -1.0, gap))
+    return jnp.where(empty, -jnp.inf, jnp.where(narrow, integral, difference))
+
+
+def _over_narrow_window(family: dist.Distribution, low: Array, high: Array, slight: Array) -> tuple[Array, Array]:
+    """The integral by Gauss-Legendre, and where it holds: a window of slight probability may be a wide valley."""
+    slight &= jnp.isfinite(high - low)
+    start, width = jnp.where(slight, low, inner_point(family.support)), jnp.where(slight, high - low, 0.0)
+    points, weights = (part.reshape(-1, *[1] * low.ndim) for part in LEGENDRE)
+    terms = jax.vmap(lambda y: log_density(family, y))(start + width * (points + 1) / 2)
+    level = slight & (jnp.ptp(terms, axis=0) < 0.1)
+    integral = logsumexp(jnp.where(level, terms, 0.0) + np.log(weights / 2), axis=0)
+    return integral + jnp.log(jnp.where(level, width, 1.0)), level
+
+
+def on_side(tail: Tail, upper: Array) -> Array:
+    """log P(Y > y) where ``upper`` is true, and log P(Y <= y) elsewhere, from either."""
+    same = tail[1] == upper
+    return jnp.where(same, tail[0], log_complement(jnp.where(same, -1.0, tail[0])))
+
+
+def one_tail(family: dist.Distribution, y: Array) -> Tail:
+    """A tail of a plain family at any ``y`` that has its batch shape, and is whole if the family is a count."""
+    least, most = support_ends(family.support)
+    under, over = y < least if family.support.is_discrete else y <= least, y >= most
+    under |= y == -jnp.inf
+    formulas = CLOSED | INTEGRATED if _is_as_named(family) else {}
+    general = _summed_tail if family.support.is_discrete else _integrated_tail
+    formula = next((formulas[kind] for kind in type(family).__mro__ if kind in formulas), general)
+    log_p, upper = formula(family, jnp.where(under | over, inner_point(family.support), y))
+    return jnp.where(under | over, -jnp.inf, log_p), jnp.where(under | over, over, upper)
+
+
+def _integrated_tail(family: dist.Distribution, y: Array) -> Tail:
+    low, high = support_ends(family.support)
 
     def on_line(t: Array) -> Array:
         point, log_slope = from_real(t, low, high)
-        return log_density(law, point) + log_slope
+        return log_density(family, point) + log_slope
 
-    def slope_at(t: Array) -> Array:
-        return jax.jvp(on_line, (t,), (jnp.ones_like(t),))[1]
-
-    edge = to_real(y, low, high)
-    slope, bend = jax.lax.stop_gradient(jax.jvp(slope_at, (edge,), (jnp.ones_like(edge),)))
-    width = 1 / jnp.maximum(jnp.abs(slope), jnp.sqrt(jnp.abs(bend)))
-    rightwards = slope < 0
-    nodes = (-1, *[1] * y.ndim)
-    points = edge + jnp.where(rightwards, width, -width) * OFFSETS.reshape(nodes)
-    outer = _log_sum(on_line, points, edge, LOG_WEIGHTS.reshape(nodes) + jnp.log(width))
-    return _either(outer, rightwards == upper)
+    return outer_tail(on_line, to_real(y, low, high))
 
 
-def _summed_tail(law: dist.Distribution, y: Array, upper: Array) -> Array:
-    """Sum a count's tail directly where it is short, and otherwise take the complement of the other one."""
-    low, _ = support_ends(law.support)
-    last_below = jnp.where(upper, jnp.floor(y), jnp.ceil(y) - 1)
-    steps = np.arange(DISCRETE_TERMS, dtype=float).reshape(-1, *[1] * y.ndim)
+def _summed_tail(family: dist.Distribution, y: Array) -> Tail:
+    """Sum both tails, and keep the smaller of those whose sum ends. NaN if neither does."""
+    low, high = support_ends(family.support)
+    known = isinstance(low, int | float) and isinstance(high, int | float)
+    count = int(min(high - low + 1, DISCRETE_TERMS)) if known else DISCRETE_TERMS
+    steps = np.arange(count, dtype=float).reshape(-1, *[1] * y.ndim)
 
     def walk(first: Array, direction: float) -> tuple[Array, Array]:
-        total = _log_sum(lambda k: log_density(law, k), first + direction * steps, jnp.maximum(first, low), 0.0)
-        return total, ~(log_density(law, first + direction * DISCRETE_TERMS) > total - 35)
+        total = log_sum(lambda k: log_density(family, k), first + direction * steps, y, 0.0)
+        return total, ~(log_density(family, first + direction * count) > total - 35)
 
-    (above, above_whole), (below, below_whole) = walk(last_below + 1, 1.0), walk(last_below, -1.0)
-    use_above = above_whole & (above < below) | ~below_whole
-    tail = _either(jnp.where(use_above, above, below), use_above == upper)
-    return jnp.where(above_whole | below_whole, tail, jnp.nan)
-
-
-class RightCensored(dist.RightCensoredDistribution):
-    def log_prob(self, value: Array) -> Array:
-        return censored_density(self.base_dist, value, jnp.where(self.censored, 1.0, 0.0))
-
-
-class LeftCensored(dist.LeftCensoredDistribution):
-    def log_prob(self, value: Array) -> Array:
-        return censored_density(self.base_dist, value, jnp.where(self.censored, -1.0, 0.0))
-
-
-CENSORING_REPAIRS: dict[type, type] = {kind.__bases__[0]: kind for kind in (RightCensored, LeftCensored)}
+    (above, above_whole), (below, below_whole) = walk(y + 1, 1.0), walk(y, -1.0)
+    upper = above_whole & (above < below) | ~below_whole
+    return jnp.where(above_whole | below_whole, jnp.where(upper, above, below), jnp.nan), upper

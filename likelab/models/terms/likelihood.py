@@ -11,15 +11,14 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from likelab.models.arrays import Array
-from likelab.models.distributions.densities import REPAIRS, log_density
+from likelab.models.distributions.densities import log_density
 from likelab.models.distributions.gev import GEV
-from likelab.models.distributions.tails import CENSORING_REPAIRS, censored_density
+from likelab.models.distributions.swaps import SWAPS
+from likelab.models.distributions.tails import censored_density
 from likelab.models.errors import ModelError
 from likelab.models.parameters import split
 from likelab.models.tracing.parts import assemble, kinds
 from likelab.models.tracing.traced import Traced
-
-SWAPS = REPAIRS | CENSORING_REPAIRS
 
 
 @functools.partial(
