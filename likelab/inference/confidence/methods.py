@@ -1,5 +1,6 @@
 """Which route gives each row its interval, and that interval, or whether it would cover a given value."""
 
+import dataclasses
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -147,6 +148,11 @@ def row_targets(fitted: Fitted, rows: Ints) -> Iterator[tuple[Ints, Targets]]:
             yield group, Targets(function, group)
 
 
+def each_target(fitted: Fitted, rows: Ints, count: int) -> list[Targets]:
+    """For each row, its target for ``count`` members."""
+    return [next(row_targets(fitted, np.full(1, row)))[1].take(np.zeros(count, int)) for row in rows]
+
+
 def row_bounds(fitted: Fitted) -> tuple[Floats, Floats]:
     layout, endless = fitted.problem.layout, np.full(len(fitted.problem.quantities.labels), np.inf)
     return np.append(layout.low, -endless), np.append(layout.high, endless)
@@ -196,7 +202,6 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
 def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, method: str, seed: int) -> Mask:
     """B x K: whether each interval holds the truth. One that cannot be computed does not.
 
-    A profile interval holds the truth if the signed root there is small, so no ends need be found.
     ``near`` is a point that meets every constraint, if one is known.
     """
     plan, size, count = _plan(fitted, method), fitted.problem.size, len(fitted.y)
@@ -222,30 +227,47 @@ def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, met
         for rows, targets in row_targets(fitted, np.flatnonzero(~settled)) if len(alive) else ():
             member, column = np.tile(alive, len(rows)), np.repeat(np.arange(len(rows)), len(alive))
             profiles = Profiles.of(objective.take(member), targets.take(column), peak.take(member), rule)
-            covered[members[member], rows[column]] = _holds(profiles, truth[rows[column]], near, level, method)
+            low, high = (ends[rows[column]] for ends in row_bounds(fitted))
+            held = _holds(profiles, truth[rows[column]], (low, high), near, level, method)
+            covered[members[member], rows[column]] = held
     covered[:, images] = covered[:, plan.sole[images]]
     return covered
 
 
-def _holds(profiles: Profiles, psi: Floats, near: Floats | None, level: float, method: str) -> Mask:
-    """Whether the signed root at each ``psi`` is within the cutoff."""
-    if profiles.rule is not None:
-        gap, least = psi - profiles.estimate, NEAREST_TRUTH * profiles.scale
-        psi = np.where(profiles.peak.ok & (np.abs(gap) < least), profiles.estimate + np.copysign(least, gap), psi)
+def _holds(
+    profiles: Profiles, truth: Floats, bounds: tuple[Floats, Floats], near: Floats | None, level: float, method: str
+) -> Mask:
+    """Whether each interval holds the truth.
 
-    def within() -> Mask:
-        statistic = roots.r + roots.correction if method == "rstar" else roots.best
-        return (statistic <= cutoffs[:, 0]) & (-statistic <= cutoffs[:, 1])
+    Where the profile is near a parabola, that is so if the signed root at the truth is within the cutoff. Only for the
+    other members are the ends found.
+    """
+    gap, least, cutoffs = truth - profiles.estimate, NEAREST_TRUTH * profiles.scale, profiles.cutoffs(level)
+    too_near = profiles.peak.ok & (np.abs(gap) < least) & (profiles.rule is not None)
+    psi = np.where(too_near, profiles.estimate + np.copysign(least, gap), truth)
+    guess = profiles.along_ridge(psi)
+    roots = profiles.at(psi, [guess], interpolate=False)
+    statistic = roots.r + roots.correction if method == "rstar" else roots.best
+    held, lopsided = (statistic <= cutoffs[:, 0]) & (-statistic <= cutoffs[:, 1]), profiles.lopsided(psi, roots.r)
 
-    roots, cutoffs = profiles.at(psi, [profiles.along_ridge(psi)], interpolate=False), profiles.cutoffs(level)
-    # A poor start can only make the likelihood ratio look too large, so only the misses need another.
-    if len(misses := np.flatnonzero(~within())):
-        roots.adopt(misses, profiles.take(misses).afresh(psi[misses]))
-    # An interval's search gets there in small steps. The truth stands in for those where the leap has failed.
-    if len(failed := np.flatnonzero(~within() & ~roots.sure)):
-        origin = profiles.peak.z[failed] if near is None else np.tile(near, (len(failed), 1))
-        roots.adopt(failed, profiles.take(failed).afresh(psi[failed], origin))
-    return within()
+    doubtful = np.where(held, lopsided & (psi * profiles.estimate < 0), lopsided | ~roots.sure)
+    if len(odd := np.flatnonzero(held & ~doubtful & profiles.strays(roots.z, [guess]))):
+        doubtful[odd] = profiles.take(odd).is_mirror(profiles.take(odd).maximum_above(roots.z[odd]))
+    if len(odd := np.flatnonzero(~held & ~doubtful)):
+        plain = dataclasses.replace(profiles.take(odd), rule=None)
+        doubtful[odd] = (plain.afresh(psi[odd]).excess > roots.excess[odd] + 0.01) | plain.bent(cutoffs[odd, 0])
+    if len(odd := np.flatnonzero(doubtful)):
+        part, (low, high) = profiles.take(odd), (ends[odd] for ends in bounds)
+        if part.targets.function is None:
+            # Only a function can come back through a pole, so a parameter's other end is not needed.
+            side = np.where(np.isnan(roots.best), gap, -roots.best)[odd] * (gap[odd] != 0)
+            low = np.where((side > 0) & (gap[odd] > 0), part.estimate, low)
+            high = np.where((side < 0) & (gap[odd] < 0), part.estimate, high)
+        # The truth stands in for the other rows' paths, from which an interval's ends are also fitted.
+        ends = interval_ends(part, cutoffs[odd], low, high, landmarks=None if near is None else near[None])
+        lower, upper = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
+        held[odd] = (lower <= truth[odd]) & (truth[odd] <= upper)
+    return held
 
 
 def _is_image(fitted: Fitted, quantity: int, parameter: int, truth: Floats) -> bool:

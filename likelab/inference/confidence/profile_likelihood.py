@@ -19,9 +19,11 @@ from likelab.inference.optimise.constraints import (
     constrained_optimum,
     constrained_root,
     nearest_point,
+    pivots,
+    placed,
 )
 from likelab.inference.optimise.multistart import possible_point
-from likelab.inference.optimise.newton import GAIN_BESIDE_BOUND, Optimum, magnitude
+from likelab.inference.optimise.newton import GAIN_BESIDE_BOUND, Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.search import starts
 from likelab.inference.solution import Cause, Solution, lengths
@@ -31,6 +33,8 @@ from likelab.models.terms.quadrature import Rule
 # Nearer the estimate than this, log(u / r) / r is 0 / 0 in floating point, and is interpolated.
 TOO_NEAR = 0.02
 CONTINUOUS_NODES = 128
+# A maximum that is above the fit's by this much is another one, and not the same with other rounding.
+HIGHER = 1e-3
 
 
 class Roots(NamedTuple):
@@ -59,14 +63,6 @@ class Roots(NamedTuple):
         higher = other.excess > self.excess[members] + margin
         for mine, theirs in zip(self, other, strict=True):
             mine[members[higher]] = theirs[higher]
-
-
-def _pivots(objective: Objective, z: Floats, errors: Floats, gradient: Floats) -> Ints:
-    """The coordinate that can move each target most before it meets a bound, where a pivot could go no further."""
-    layout, reach = objective.problem.layout, np.where(errors > 0, errors, 1e-3 * magnitude(z))
-    room = np.minimum(z - layout.low, layout.high - z)
-    room = np.where(room > 0, np.minimum(room, reach), 1e-9 * reach)
-    return np.argmax(np.nan_to_num(np.abs(gradient) * room, posinf=0.0), axis=1)
 
 
 @dataclass(frozen=True)
@@ -101,7 +97,9 @@ class Profiles:
             at_start = np.nan_to_num(targets.linearised(start)[0], posinf=0.0, neginf=0.0)
             lost = ~peak.ok & (scale < 1e-7 * magnitude(at_start))
             scale, known = np.where(lost, 0.1 * magnitude(at_start), scale), known & ~lost
-        pivot = targets.argument if targets.function is None else _pivots(objective, peak.z, errors, gradient)
+        pivot = targets.argument
+        if targets.function is not None:
+            pivot = pivots(objective, peak.z, errors, gradient[:, None])[:, 0]
         if rule is not None and rule.kind == "continuous":
             rule = dataclasses.replace(rule, nodes=CONTINUOUS_NODES)
         return cls(
@@ -117,7 +115,7 @@ class Profiles:
         )
 
     def brought_in(self, within: float) -> "Profiles":
-        """These profiles, each runaway one measured from a nearer point at which ``|r|`` is still ``within``.
+        """These profiles, each infinite estimate measured from a nearer point at which ``|r|`` is still ``within``.
 
         A search that stopped at 1e15 on its way to infinity has no digits left for an interval's end at 8.
         """
@@ -156,11 +154,45 @@ class Profiles:
     def along_ridge(self, psi: Floats) -> Floats:
         return self.peak.z + (psi - self.estimate)[:, None] * self.ridge
 
+    def lopsided(self, psi: Floats, root: Floats) -> Mask:
+        """Whether a signed root of this size at ``psi`` shows that the profile is far from a parabola."""
+        stretch = np.abs((psi - self.estimate) / (root * self.scale))
+        return ~(self.peak.ok & (np.abs(np.log2(stretch)) < 1)) & ~self.of_noise
+
+    def bent(self, root: Floats) -> Mask:
+        """Whether the target's slope changes fourfold within this many errors of some parameter, as beside a pole."""
+        if self.targets.function is None:
+            return np.zeros(len(root), bool)
+        (count, size), spread = self.peak.z.shape, np.nan_to_num(self.peak.root)
+        moves = np.nan_to_num(spread / lengths(spread)[:, :, None]) @ spread.mT * root[:, None, None]
+        points = (self.peak.z[:, None] + np.hstack([moves, -moves])).reshape(-1, size)
+        gradients = self.targets.take(np.repeat(np.arange(count), 2 * size)).linearised(points)[1]
+        change = lengths(gradients.reshape(count, -1, size) @ spread) / self.scale[:, None]
+        return np.any(np.abs(np.log2(change)) > 2, axis=1)
+
+    def strays(self, z: Floats, guesses: list[Floats]) -> Mask:
+        """Whether some coordinate of each fit is over two standard errors from every guess at it."""
+        errors = lengths(self.peak.root)
+        return np.any((np.abs(z - np.array(guesses)).min(axis=0) > 2 * errors) & (errors > 0), axis=1)
+
+    def maximum_above(self, z: Floats) -> Optimum:
+        """The unconstrained maximum in whose basin each point lies."""
+        return maximise(self.objective, z, tolerance=1e-5, steps=self.objective.affordable_steps(30))
+
+    def is_mirror(self, top: Optimum) -> Mask:
+        """Whether each maximum is the fit's own under other labels: just as high, and somewhere else."""
+        apart = np.abs(top.z - self.peak.z) > 0.01 * lengths(top.root) + 1e-9 * magnitude(self.peak.z)
+        return top.converged & (np.abs(top.value - self.peak.loglik) < diagnosis.FLAT) & apart.any(axis=1)
+
+    def jumped(self, origin: Floats, z: Floats) -> Mask:
+        """Whether the step from ``origin`` to ``z`` has changed to a mirror labelling."""
+        mirrored = self.is_mirror(self.maximum_above(z))
+        return mirrored & ~self.is_mirror(self.maximum_above(origin)) if mirrored.any() else mirrored
+
     def optimum_at(self, psi: Floats, guesses: list[Floats]) -> Optimum:
         """The constrained maxima, each by the cheapest means that finds it."""
-        problem, optimum = self.objective.problem, Optimum.empty(guesses[0])
-        if self.targets.function is None:
-            guesses = [np.where(np.eye(problem.size, dtype=bool)[self.pivot], psi[:, None], guess) for guess in guesses]
+        optimum = Optimum.empty(guesses[0])
+        guesses = [placed([self.targets], psi[:, None], guess) for guess in guesses]
         noise_is_best = self.peak.ok | ~self.peak.named[:, -1] & np.isfinite(self.peak.loglik)
         for wanted, route in (
             (noise_is_best & self.of_noise & (self.objective.penalty is None), Profiles._rescaled),
@@ -175,7 +207,7 @@ class Profiles:
         return optimum
 
     def _fixed_at(self, psi: Floats) -> Objective:
-        return constrain(self.objective, self.targets, psi, self.pivot, self.gradient, self.peak.z, self.estimate)
+        return constrain(self.objective, [self.targets], psi[:, None], self.pivot[:, None], self.peak.z)
 
     def _rescaled(self, psi: Floats, guesses: list[Floats]) -> Optimum:
         """The mean of a curve is best where it was, whatever its noise is held at."""
@@ -231,8 +263,9 @@ class Profiles:
         if self.targets.function is None:
             return self._roots(psi, [origin], interpolate=False)
         errors = np.where(self.peak.ok[:, None], lengths(self.peak.root), magnitude(origin))
-        z, gradient = nearest_point(self.objective, self.targets, psi, origin, errors)
-        moved = dataclasses.replace(self, gradient=gradient, pivot=_pivots(self.objective, z, errors, gradient))
+        z, gradient = nearest_point(self.objective, [self.targets], psi[:, None], origin, errors)
+        pivot = pivots(self.objective, z, errors, gradient)[:, 0]
+        moved = dataclasses.replace(self, gradient=gradient[:, 0], pivot=pivot)
         return moved._roots(psi, [z], interpolate=False)
 
     def _roots(self, psi: Floats, guesses: list[Floats], interpolate: bool) -> Roots:

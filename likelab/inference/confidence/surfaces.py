@@ -1,18 +1,16 @@
 """The profile log-likelihood at given values of one or two rows, and its contours."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from likelab.inference.confidence.methods import maximum_likelihood, row_bounds, row_targets
+from likelab.inference.confidence.methods import each_target, maximum_likelihood, row_bounds
 from likelab.inference.confidence.profile_likelihood import Profiles
+from likelab.inference.confidence.root_search import crossings
 from likelab.inference.fitted import Fitted
-from likelab.inference.optimise.constraints import constrained_optimum
-from likelab.inference.optimise.newton import maximise
-from likelab.inference.optimise.objective import Local, Objective
+from likelab.inference.optimise.constraints import optimum_under
 from likelab.inference.results import Fit, checked
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Ints, quietly
@@ -33,13 +31,30 @@ def _rows(fit: Fit, names: list[str]) -> Ints:
 
 @quietly
 def profile(fit: Fit, /, **values: Any) -> Any:
-    """The highest log-likelihood with one parameter or quantity, or two parameters, held at the given values.
+    """The highest log-likelihood with one parameter or quantity, or two parameters, fixed at the given values.
 
-    The values broadcast, as in ``loglik``. The result is minus infinity where they are impossible.
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``.
+    **values
+        Numbers or arrays by name. They broadcast, as in ``lk.loglik``.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        Minus infinity where the values are impossible.
+
+    Raises
+    ------
+    ModelError
+        If a name is unknown, there are too many, or a value is not finite.
 
     Examples
     --------
-    >>> profile(fit, k=np.linspace(0.04, 0.10, 50))
+    >>> fit = lk.fit(lk.Gaussian(), y=[1.0, 2.0, 3.0, 6.0])
+    >>> (lk.profile(fit, mu=[2.0, 3.0]) - fit.loglik).round(3) + 0
+    array([-0.503,  0.   ])
     """
     rows, fitted = _rows(checked(fit), list(values)), maximum_likelihood(fit.fitted)
     grids = np.broadcast_arrays(*(finite_array(value, f"'{name}'") for name, value in values.items()))
@@ -53,8 +68,8 @@ def profile(fit: Fit, /, **values: Any) -> Any:
 
 def _of_one(fitted: Fitted, rows: Ints, psi: Floats) -> Floats:
     first = np.zeros(len(psi), int)
-    ((_, targets),) = row_targets(fitted, rows)
-    profiles = Profiles.of(fitted.objective.take(first), targets.take(first), fitted.solution.take(first))
+    (targets,) = each_target(fitted, rows, len(psi))
+    profiles = Profiles.of(fitted.objective.take(first), targets, fitted.solution.take(first))
     optimum = profiles.optimum_at(psi[:, 0], [profiles.along_ridge(psi[:, 0]), profiles.peak.z])
     # Far points that failed from the estimate are tried again from their nearest finished neighbour.
     for _ in range(10):
@@ -80,38 +95,13 @@ def _of_two(fitted: Fitted, rows: Ints, psi: Floats) -> Floats:
     errors = lengths(spread)
     ridge = np.nan_to_num(solution.root[0] @ np.linalg.pinv(np.nan_to_num(spread / errors[:, None])) / errors)
     z = solution.z + (psi - problem.to_parameters(solution.z)[0, rows]) @ ridge.T
-    fixed, peak = np.zeros(z.shape, bool), np.repeat(solution.z, len(z), axis=0)
-    for row, values in zip(rows, psi.T, strict=True):
-        if problem.coordinate_of(row) is not None:
-            z[:, row], peak[:, row], fixed[:, row] = values, values, True
-    objective = fitted.objective.take(np.zeros(len(z), int)).fixing(fixed)
-    if not problem.basis:
-        return constrained_optimum(objective, [z, peak]).value
-    if not problem.least_squares:
-        return _held_weights(objective, fitted, rows, psi, z)
+    first, targets = np.zeros(len(z), int), each_target(fitted, rows, len(z))
+    objective, peak = fitted.objective.take(first), solution.take(first)
+    if not problem.linear:
+        return optimum_under(objective, targets, psi, [z, peak.z], lengths(peak.root)).value
     # In a linear model the other weights follow the ridge exactly.
-    return objective.value(z)
-
-
-@dataclass(frozen=True)
-class _Sheared(Objective):
-    """An objective in other linear coordinates ``w``, with ``z = w @ shear.T``."""
-
-    shear: Floats = field(kw_only=True)
-
-    def local(self, z: Floats, basis: Floats, heading: Floats | None = None) -> Local:
-        return super().local(z @ self.shear.T, self.shear @ basis)._replace(z=z.copy())
-
-
-def _held_weights(objective: Objective, fitted: Fitted, rows: Ints, psi: Floats, z: Floats) -> Floats:
-    """For a censored linear model: make each held weight a coordinate, in place of the first that it involves."""
-    to_sheared, fixed = np.eye(z.shape[1]), np.isin(np.arange(z.shape[1]), rows)
-    to_sheared[rows] = fitted.gradients[0, rows]
-    start = z @ to_sheared.T
-    start[:, rows] = psi - fitted.problem.shift[rows]
-    return maximise(
-        _Sheared(**vars(objective.fixing(fixed)), shear=np.linalg.inv(to_sheared).astype(float)), start
-    ).value
+    noise = np.isin(np.arange(problem.size), rows) & (np.arange(problem.size) == problem.size - problem.has_noise)
+    return objective.fixing(noise).value(np.where(noise, psi[:, [np.argmax(rows)]], z))
 
 
 @quietly
@@ -119,6 +109,32 @@ def contour(fit: Fit, first: str, second: str, *, level: float = 0.95, points: i
     """Points around the joint profile-likelihood region of two parameters, in order, a column for each.
 
     They lie on rays from the estimate. A ray that never leaves the region ends at a bound, or gives NaN.
+
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``.
+    first, second
+        The parameters' names.
+    level
+        The region's confidence level, by the chi-square distribution with two degrees of freedom.
+    points
+        The number of rays.
+
+    Returns
+    -------
+    pandas.DataFrame
+
+    Raises
+    ------
+    ModelError
+        If a name is unknown, or one of the two has no standard error.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Gaussian(), y=[1.0, 2.0, 3.0, 6.0])
+    >>> lk.contour(fit, "mu", "sigma", points=12).shape
+    (12, 2)
     """
     rows, fitted = _rows(checked(fit), [first, second]), maximum_likelihood(fit.fitted)
     spread = fitted.solution.spread(fitted.gradients[0, rows], fitted.solution.root)[0]
@@ -127,17 +143,10 @@ def contour(fit: Fit, first: str, second: str, *, level: float = 0.95, points: i
     angles = np.linspace(0, 2 * np.pi, whole_number("points", points, 3, 100_000), endpoint=False)
     rays = np.column_stack([np.cos(angles), np.sin(angles)]) @ np.linalg.qr(spread.T, mode="r")
     centre, cutoff = fitted.values[0, rows], np.sqrt(special.chdtri(2, 1 - confidence(level)))
-    inner, outer, radius = np.zeros(len(rays)), np.full(len(rays), np.inf), np.full(len(rays), cutoff / 2)
-    for round_ in range(45):
-        heights = profile(fit, **dict(zip((first, second), (centre + radius[:, None] * rays).T, strict=True)))
-        root = np.sqrt(2 * np.maximum(fitted.solution.loglik[0] - heights, 0))
-        inner, outer = np.where(root < cutoff, radius, inner), np.where(root < cutoff, outer, radius)
-        found = (np.abs(root - cutoff) < 1e-7) | (outer - inner < 1e-9 * inner)
-        if found.all():
-            break
-        guess = np.minimum(radius * cutoff / root, 2 * radius)
-        trusted = (guess > inner) & (guess < outer) & (round_ < 6)
-        radius = np.where(found, radius, np.where(trusted, guess, np.minimum((inner + outer) / 2, 2 * radius)))
-    return pd.DataFrame(
-        centre + np.where(np.isfinite(outer) | found, radius, np.nan)[:, None] * rays, columns=[first, second]
-    )
+
+    def miss(live: Ints, radius: Floats) -> Floats:
+        heights = profile(fit, **dict(zip((first, second), (centre + radius[:, None] * rays[live]).T, strict=True)))
+        return np.sqrt(2 * np.maximum(fitted.solution.loglik[0] - heights, 0)) - cutoff
+
+    radius = crossings(miss, np.full(len(rays), cutoff / 2), (0.0, -cutoff)).distance
+    return pd.DataFrame(centre + np.where(np.isinf(radius), np.nan, radius)[:, None] * rays, columns=[first, second])

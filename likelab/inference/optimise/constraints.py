@@ -1,10 +1,11 @@
-"""Fits under one constraint, ``target(z) = psi``, for parameters, quantities and predictions alike.
+"""Fits under a constraint, ``target(z) = psi``, on one or several parameters, quantities or predictions.
 
-One coordinate, the *pivot*, is solved for from the constraint. The solver sees it as held, and climbs the others.
+For each of the C targets one coordinate, its *pivot*, is solved for. The solver sees those as fixed, and fits the rest.
 """
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ from likelab.inference.optimise.search import starts
 from likelab.inference.optimise.whitening import root_of
 from likelab.inference.runtime.batching import BUDGETS, kernel, platform
 from likelab.inference.solution import lengths
-from likelab.models.arrays import EPS, Array, Floats, Ints, Mask, quietly
+from likelab.models.arrays import EPS, Array, Floats, Ints, Mask, any_along, quietly
 
 FEW = 32
 SETTINGS: dict[str, Any] = {"tolerance": 1e-7, "damping": 0.0}
@@ -59,39 +60,71 @@ class Targets:
         return z[np.arange(len(z)), self.argument], np.eye(z.shape[1])[self.argument]
 
 
+def linearised(targets: Sequence[Targets], z: Floats) -> tuple[Floats, Floats]:
+    """The B x C values and the B x C x P gradients."""
+    values, gradients = zip(*(target.linearised(z) for target in targets), strict=True)
+    return np.stack(values, axis=1), np.stack(gradients, axis=1)
+
+
+def _solved(matrix: Floats, right: Floats) -> Floats:
+    """A batch of linear systems, with NaN or infinity for those that are singular."""
+    if matrix.shape[1] == 1:
+        return right / matrix
+    singular = ~(np.abs(np.linalg.slogdet(matrix).logabsdet) < np.inf)[:, None, None]
+    return np.where(singular, np.nan, np.linalg.solve(np.where(singular, np.eye(matrix.shape[1]), matrix), right))
+
+
+@quietly
+def pivots(objective: Objective, z: Floats, errors: Floats, gradient: Floats) -> Ints:
+    """B x C: for each target in turn, the coordinate that can move it most before meeting a bound."""
+    layout, reach = objective.problem.layout, np.where(errors > 0, errors, 1e-3 * magnitude(z))
+    room = np.minimum(z - layout.low, layout.high - z)
+    room = np.where(room > 0, np.minimum(room, reach), 1e-9 * reach)
+    effects, members = np.nan_to_num(gradient * room[:, None], posinf=0.0, neginf=0.0), np.arange(len(z))
+    chosen, free = np.empty(gradient.shape[:2], int), ~objective.fixed
+    for k in range(gradient.shape[1]):
+        chosen[:, k] = pivot = np.argmax(np.where(free, np.abs(effects[:, k]), -1.0), axis=1)
+        # Gaussian elimination leaves the later targets' slopes along the earlier constraints.
+        shares = np.nan_to_num(effects[members, :, pivot] / effects[members, k, pivot, None], posinf=0.0, neginf=0.0)
+        effects, free[members, pivot] = effects - shares[:, :, None] * effects[:, None, k], False
+    return chosen
+
+
 @kernel
 def _restored(
-    function: Partial, z: Array, argument: Any, psi: Array, axis: Array, rounding: Array, terms: Array
+    function: Partial, z: Array, arguments: list[Any], psi: Array, axes: Array, rounding: Array, terms: Array
 ) -> tuple[Array, Array, Array]:
-    """Move along the pivot until the constraint holds. Returns the point, or NaN, with the target's derivatives."""
+    """Move along the C x P ``axes`` until the constraint holds. Returns the point, or NaN, and the derivatives."""
 
     def miss(point: Array) -> Array:
-        return function(point, argument) - psi
+        return jnp.stack([function(point, argument) for argument in arguments]) - psi
+
+    units = jnp.abs(psi) + terms + 1e-150 if len(arguments) > 1 else 1.0
 
     def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
         point, error, step, rounds = state
-        trial = point + step * axis
-        value, slope = jax.jvp(miss, (trial,), (axis,))
-        nearer = jnp.abs(value) < error
-        kept = (trial, jnp.abs(value), -value / slope), (point, error, step / 3)
+        trial = point + step @ axes
+        value, slopes = jax.vmap(lambda axis: jax.jvp(miss, (trial,), (axis,)), 0, (None, 1))(axes)
+        move = -jnp.linalg.solve(slopes, value) if len(arguments) > 1 else -value / slopes[0]
+        nearer = jnp.abs(value / units).max() < (error / units).max()
+        kept = (trial, jnp.abs(value), move), (point, error, step / 3)
         return *(jnp.where(nearer, new, old) for new, old in zip(*kept, strict=True)), rounds + 1
 
     def unfinished(state: tuple[Array, ...]) -> Array:
-        return (state[3] == 0) | (jnp.abs(state[2]) > 1e-15 * jnp.abs(state[0] @ axis)) & (state[3] < 60)
+        return (state[3] == 0) | (jnp.abs(state[2]) > 1e-15 * jnp.abs(axes @ state[0])).any() & (state[3] < 60)
 
-    point, error, _, _ = jax.lax.while_loop(
-        unfinished, newton, (z, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0))
-    )
+    first = (z, jnp.full_like(psi, jnp.inf), jnp.zeros_like(psi), jnp.asarray(0))
+    point, error, _, _ = jax.lax.while_loop(unfinished, newton, first)
     hessian, gradient = jax.jacfwd(lambda at: (jax.jacfwd(miss)(at),) * 2, has_aux=True)(point)
     # Far enough out, rounding would excuse any miss, so the excuse may grow only so much beyond the estimate's.
     size = jnp.minimum(jnp.abs(gradient) @ jnp.abs(point), 1e6 * (jnp.abs(psi) + terms))
-    met = error <= rounding + 1e-12 * (jnp.abs(psi) + size)
+    met = (error <= rounding + 1e-12 * (jnp.abs(psi) + size)).all()
     return jnp.where(met, point, jnp.nan), gradient, hessian
 
 
 @dataclass(frozen=True)
 class _Fixed(Objective):
-    """Where the target is itself a coordinate, holding it is enough."""
+    """Where the targets are themselves coordinates, fixing them is enough."""
 
     @property
     def work(self) -> int:
@@ -102,8 +135,9 @@ class _Fixed(Objective):
 
 @dataclass(frozen=True)
 class _Constrained(_Fixed):
-    targets: Targets = field(kw_only=True)
+    targets: Sequence[Targets] = field(kw_only=True)
     psi: Floats = field(kw_only=True)
+    """B x C, as are ``pivot``, ``rounding`` and ``terms``."""
     pivot: Ints = field(kw_only=True)
     uses_noise: Mask = field(kw_only=True)
     rounding: Floats = field(kw_only=True)
@@ -112,33 +146,27 @@ class _Constrained(_Fixed):
 
     def take(self, members: Ints | Mask) -> Self:
         own = {name: getattr(self, name)[members] for name in ("psi", "pivot", "uses_noise", "rounding", "terms")}
-        return dataclasses.replace(super().take(members), targets=self.targets.take(members), **own)
+        targets = [target.take(members) for target in self.targets]
+        return dataclasses.replace(super().take(members), targets=targets, **own)
 
     def keeps_noise(self) -> Mask:
         return super().keeps_noise() | self.uses_noise
 
     def restored(self, z: Floats) -> tuple[Floats, Floats, Floats]:
         axes, layout = np.eye(z.shape[1])[self.pivot], self.problem.layout
-        z, gradient, hessian = _restored(
-            self.targets.function,
-            z,
-            self.targets.argument,
-            self.psi,
-            axes,
-            self.rounding,
-            self.terms,
-            work=z.shape[1] ** 2,
-        )
+        members = (z, [target.argument for target in self.targets], self.psi, axes, self.rounding, self.terms)
+        z, gradient, hessian = _restored(self.targets[0].function, *members, work=z.shape[1] * axes[0].size)
         z[((z < layout.low) | (z > layout.high)).any(axis=1)] = np.nan
         return z, gradient, hessian
 
+    def _on_pivots(self, gradient: Floats) -> Floats:
+        return np.take_along_axis(gradient, self.pivot[:, None, :], axis=2)
+
     def tangent(self, basis: Floats, gradient: Floats) -> Floats:
-        """The basis with the pivot following each other column, so that the target stays put."""
-        members = np.arange(len(basis))
-        follow = -np.vecmat(gradient, basis) / gradient[members, self.pivot, None]
-        follow[members, self.pivot] = 0.0
-        tangent = basis.copy()
-        tangent[members, self.pivot] += follow
+        """The basis with the pivots following each other column, so that the targets stay put."""
+        follow, tangent = -_solved(self._on_pivots(gradient), gradient @ basis), basis.copy()
+        np.put_along_axis(follow, self.pivot[:, None, :], 0.0, axis=2)
+        tangent[np.arange(len(basis))[:, None], self.pivot] += follow
         return tangent
 
     def value(self, z: Floats) -> Floats:
@@ -146,65 +174,94 @@ class _Constrained(_Fixed):
 
     def local(self, z: Floats, basis: Floats, heading: Floats | None = None) -> Local:
         z, gradient, hessian = self.restored(z)
-        members, tangent = np.arange(len(z)), self.tangent(basis, gradient)
-        here = super().local(z, tangent)
+        here = super().local(z, tangent := self.tangent(basis, gradient))
         # The curvature along the constraint is that of the Lagrangian.
-        multiplier = here.score[members, self.pivot] / (
-            gradient[members, self.pivot] * basis[members, self.pivot, self.pivot]
-        )
-        extra = multiplier[:, None, None] * (tangent.mT @ hessian @ tangent)
+        multipliers = _solved(self._on_pivots(gradient @ basis).mT, self._on_pivots(here.score[:, None]).mT)
+        extra = tangent.mT @ (multipliers[..., None] * hessian).sum(axis=1) @ tangent
         here.value[~np.isfinite(extra).all(axis=(1, 2))] = -np.inf
         exact = not self.problem.least_squares or self.penalty is not None
         return here._replace(information=here.information + extra, gauss_newton=here.gauss_newton + extra * exact)
 
 
 @quietly
-def constrain(
-    objective: Objective, targets: Targets, psi: Floats, pivot: Ints, gradient: Floats, z: Floats, estimate: Floats
-) -> Objective:
-    """The objective whose members each have their target at ``psi``. Starts must have any coordinate target set."""
-    fixed = objective.fixing(np.eye(objective.problem.size, dtype=bool)[pivot])
+def constrain(objective: Objective, targets: Sequence[Targets], psi: Floats, pivot: Ints, z: Floats) -> Objective:
+    """The objective whose members have their C targets at ``psi``. ``z`` is a typical point, such as the estimate.
+
+    The targets share one function. With none, they are coordinates, which every start must already have at ``psi``.
+    """
+    fixed = objective.fixing(any_along(np.eye(objective.problem.size, dtype=bool)[pivot]))
     own = {item.name: getattr(fixed, item.name) for item in dataclasses.fields(Objective)}
-    if targets.function is None:
+    if targets[0].function is None:
         return _Fixed(**own)
     # A quantity of a polynomial's raw weights can lose many digits to cancellation.
-    problem = objective.problem
-    by_parameter = solve_triangular(problem.transform, gradient.T, lower=True, check_finite=False).T
-    rounding = 16 * EPS * np.nan_to_num(np.vecdot(np.abs(by_parameter), np.abs(problem.to_parameters(z))))
+    problem, (estimate, gradient) = objective.problem, linearised(targets, z)
+    by_parameter = solve_triangular(
+        problem.transform, gradient.reshape(-1, z.shape[1]).T, lower=True, check_finite=False
+    )
+    sizes = np.abs(by_parameter.T.reshape(gradient.shape) * problem.to_parameters(z)[:, None])
+    rounding = 16 * EPS * np.nan_to_num(sizes.sum(axis=2))
     rounding *= problem.basis is not None
     # A target with few digits of its own need only be met well within its error.
     rounding += 1e-7 * np.fmin(np.abs(psi - estimate), np.abs(psi))
-    terms = np.nan_to_num(np.vecdot(np.abs(gradient), np.abs(z)), posinf=0.0)
+    terms = np.nan_to_num(np.abs(gradient * z[:, None]).sum(axis=2), posinf=0.0)
+    uses_noise = np.any(gradient[:, :, -1] != 0, axis=1)
     return _Constrained(
-        **own, targets=targets, psi=psi, pivot=pivot, uses_noise=gradient[:, -1] != 0, rounding=rounding, terms=terms
+        **own, targets=targets, psi=psi, pivot=pivot, uses_noise=uses_noise, rounding=rounding, terms=terms
     )
 
 
 @quietly
 def nearest_point(
-    objective: Objective, targets: Targets, psi: Floats, z: Floats, units: Floats
+    objective: Objective, targets: Sequence[Targets], psi: Floats, z: Floats, units: Floats
 ) -> tuple[Floats, Floats]:
-    """Move every coordinate, each in its own ``units``, until the target is about ``psi``. Also its gradient there."""
-    layout, (value, gradient) = objective.problem.layout, targets.linearised(z)
-    z, stride, live = z.copy(), np.ones(len(z)), np.arange(len(z))
+    """Move every coordinate, each in its own ``units``, until the targets are about ``psi``. Also their gradients."""
+    layout, (value, gradient) = objective.problem.layout, linearised(targets, z)
+    z, stride, live = z.copy(), np.ones((len(z), 1)), np.arange(len(z))
     for _ in range(30):
-        slope = gradient[live] * units[live]
-        length = lengths(slope)[:, None]
-        step = (stride * (psi - value))[live, None] / length * slope / length * units[live]
+        slopes = gradient[live] * units[live, None]
+        widths = lengths(slopes)
+        normals, gaps = slopes / widths[:, :, None], (psi - value)[live] / widths
+        step = (normals * _solved(normals @ normals.mT, gaps[:, :, None])).sum(axis=1) * (stride * units)[live]
         trial = np.clip(z[live] + step, (z[live] + layout.low) / 2, (z[live] + layout.high) / 2)
-        new_value, new_gradient = targets.take(live).linearised(trial)
-        nearer = np.abs(new_value - psi[live]) < np.abs(value - psi)[live]
+        new_value, new_gradient = linearised([target.take(live) for target in targets], trial)
+        nearer = lengths((psi[live] - new_value) / widths) < lengths(gaps)
         moved = live[nearer]
         z[moved], value[moved], gradient[moved] = trial[nearer], new_value[nearer], new_gradient[nearer]
-        stride[live] = np.where(nearer, np.minimum(2 * stride[live], 1.0), stride[live] / 8)
-        if not len(live := live[(np.abs(value - psi)[live] > 1e-6 * np.abs(psi[live])) & (stride[live] > 1e-5)]):
+        stride[live] = np.where(nearer[:, None], np.minimum(2 * stride[live], 1.0), stride[live] / 8)
+        if not len(live := live[((np.abs(value - psi) > 1e-6 * np.abs(psi)) & (stride > 1e-5))[live].any(axis=1)]):
             break
     return z, gradient
 
 
+def placed(targets: Sequence[Targets], psi: Floats, z: Floats) -> Floats:
+    """``z`` with the targets at ``psi``, if they are coordinates."""
+    z = z.copy()
+    if targets[0].function is None:
+        np.put_along_axis(z, np.column_stack([target.argument for target in targets]), psi, axis=1)
+    return z
+
+
+def optimum_under(
+    objective: Objective, targets: Sequence[Targets], psi: Floats, guesses: list[Floats], errors: Floats
+) -> Optimum:
+    """Maximise with any mixture of coordinates and functions at the B x C ``psi``. ``errors`` are rough ones."""
+    direct = np.array([target.function is None for target in targets])
+    coordinates, functions = ([target for target in targets if (target.function is None) == kind] for kind in (1, 0))
+    if coordinates:
+        guesses = [placed(coordinates, psi[:, direct], guess) for guess in guesses]
+        pivot = np.column_stack([target.argument for target in coordinates])
+        objective = constrain(objective, coordinates, psi[:, direct], pivot, guesses[0])
+    if functions:
+        units = np.where(errors > 0, errors, 0.1 * magnitude(guesses[0])) * ~objective.fixed
+        z, gradient = nearest_point(objective, functions, psi[:, ~direct], guesses[0], units)
+        objective = constrain(objective, functions, psi[:, ~direct], pivots(objective, z, units, gradient), z)
+        guesses = [z, *guesses[1:]]
+    return constrained_optimum(objective, guesses)
+
+
 @quietly
 def constrained_optimum(objective: Objective, guesses: list[Floats]) -> Optimum:
-    """Climb from the best guess. The root comes back along the constraint."""
+    """Maximise from the best guess. The root comes back along the constraint."""
     count, layout = len(guesses[0]), objective.problem.layout
     points = np.clip(np.stack(guesses), layout.low, layout.high)
     start = points[0]
