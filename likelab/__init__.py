@@ -2,8 +2,8 @@
 
 >>> import likelab as lk
 >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
->>> lk.intervals(fit)
->>> lk.compare(fit).save("olympics.html")
+>>> intervals = lk.intervals(fit)
+>>> lk.compare(fit).save("olympics.html")  # doctest: +SKIP
 """
 
 import importlib

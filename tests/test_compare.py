@@ -49,7 +49,9 @@ def report():
 def test_every_route_agrees_on_the_olympic_line(report):
     report.assert_passed()
     assert not report.skipped and len(report.checks) == 11
-    assert (report.checks["discrepancy"] <= report.checks["tolerance"]).all()
+    # A check passes for nothing if its tolerance is wide. Random ones count Monte Carlo errors.
+    random = report.checks.index.str.contains("simulated|sampled|chains")
+    assert report.checks["tolerance"][random].max() < 6 and report.checks["tolerance"][~random].max() < 1e-4
     peer = stats.linregress(report.fit.x, report.fit.y)
     assert list(report.estimates.loc["w1", ["analytic", "autodiff"]]) == pytest.approx([peer.slope] * 2, rel=1e-10)
     errors = report.stderrs.loc["w1"]

@@ -19,7 +19,8 @@ def book(tmp_path_factory):
 def test_every_claim_holds(book, section):
     claims = book[0][book[0]["section"] == section]
     assert len(claims) and claims["passed"].all(), claims.to_string()
-    assert ((claims["measured"] - claims["theory"]).abs() <= claims["tolerance"]).all()
+    # A claim holds for nothing if its tolerance is as large as the effect that it states.
+    assert (claims["tolerance"] < np.where(claims["theory"] == 0, 0.01, 0.15 * claims["theory"].abs())).all()
 
 
 def test_there_are_twelve_different_figures(book):

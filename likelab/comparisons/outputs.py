@@ -48,6 +48,8 @@ def render(template: str, **context: Any) -> str:
 
 def report_format(path: str | os.PathLike[str]) -> str:
     """``"html"`` or ``"json"``, by the name's ending. A name that promises another format is refused."""
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"A report is saved under a file's name, such as 'report.html', not {type(path).__name__}.")
     suffix = Path(path).suffix.lower()
     if suffix not in ("", ".html", ".htm", ".json"):
         advice = " For a PDF, print the page from a browser." if suffix == ".pdf" else ""

@@ -32,15 +32,36 @@ def select(
     rescale: bool = False,
     censored: Any = None,
 ) -> pd.DataFrame:
-    """Fit each model to the same data. Returns a row a model, in the order given; a dict's keys name the rows.
+    """Fit each model to the same data, and score it.
 
-    Lower is better in ``aic``, ``aicc``, ``bic`` and ``loo``. ``loo`` is minus twice the log-density of each row under
-    the fit to the others, summed; ``loo_mse`` is a curve's mean squared error in predicting it. ``weight`` is Akaike's,
-    from ``aicc``. A model with no maximum has its ``status`` and ``message``, and NaN for all of those.
+    Parameters
+    ----------
+    models
+        A list of models, or a dict whose keys name the rows.
+    y, x, data, yerr, rescale, censored
+        The data, as in ``lk.fit``.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model, in the order given. Lower is better in ``aic``, ``aicc``, ``bic`` and ``loo``. ``loo`` is
+        minus twice the log-density of each row under the fit to the others, summed; ``loo_mse`` is a curve's mean
+        squared error in predicting it. ``weight`` is Akaike's, from ``aicc``. A model with no maximum has its
+        ``status`` and ``message``, and NaN for all of those.
+
+    Raises
+    ------
+    DataError
+        If the data cannot be read, or a model cannot take them.
+    ModelError
+        If ``models`` is empty, or holds something that is not a model.
 
     Examples
     --------
-    >>> select([Polynomial(degree) for degree in range(1, 9)], x=x, y=y)
+    >>> models = {degree: lk.Polynomial(degree) for degree in (0, 1)}
+    >>> table = lk.select(models, data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> table["weight"].round(3).to_dict()
+    {0: 0.0, 1: 1.0}
     """
     candidates = listed(models.values() if isinstance(models, Mapping) else models)
     if isinstance(models, BaseModel) or not candidates:

@@ -1,6 +1,7 @@
 """Simulation studies: draw many data sets, fit each, and measure bias, spread and coverage."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +23,7 @@ from likelab.models.data import read_design
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.base import BaseModel
 from likelab.models.limits import MAX_REPLICATES, MAX_VALUES, confidence, whole_number
+from likelab.models.parameters import finite_array
 from likelab.models.problem import Problem
 
 # Beyond this many replicates, only each one's estimates and status are kept.
@@ -144,40 +146,60 @@ def study(
 
     Parameters
     ----------
-    x, n, yerr
-        The design. A list for ``n`` sweeps it; ``x`` and ``yerr`` may then be functions of ``n``.
-    intervals
-        The methods of ``lk.intervals`` whose coverage is measured.
+    model
+        Any model that ``lk.fit`` takes.
+    truth
+        The true value of each free parameter, by name.
+    x, n, yerr, rescale
+        The design, as in ``lk.fit``. A list for ``n`` sweeps it; ``x`` and ``yerr`` may then be functions of ``n``.
+    replicates
+        The number of data sets, for each size.
+    intervals, level
+        The methods of ``lk.intervals`` whose coverage is measured, and their confidence level.
     method
         How each replicate is fitted, as in ``lk.fit``.
     generate
-        ``generate(rng, x)`` draws one y from another law. ``truth`` may then name only some parameters. With no ``x``,
-        it gets the row numbers, so that ``len(x)`` is always the size.
+        ``generate(rng, x)`` draws one y from another distribution. ``truth`` may then name only some parameters. With
+        no ``x``, it gets the row numbers, so that ``len(x)`` is always the size.
     estimators
         Rivals, by name: each ``estimator(x, y)`` returns estimates by name, from the same draws.
     executor
         Any ``concurrent.futures`` executor, such as Dask's. The results are those of a local run.
+    seed
+        The same seed gives the same data sets, which are those of ``lk.simulate``.
+
+    Returns
+    -------
+    Study
+        ``.summary`` has the bias, spread and coverage of each parameter and quantity, with their Monte Carlo errors.
+
+    Raises
+    ------
+    DataError
+        If the design cannot be read, or ``generate`` returns something other than one data set.
+    ModelError
+        If ``truth`` is incomplete or impossible, the model cannot be simulated, or the study is past a limit.
 
     Examples
     --------
-    >>> study(Gaussian(), truth={"mu": 0, "sigma": 1}, n=[2, 5, 20]).summary
+    >>> study = lk.study(lk.Gaussian(), truth={"mu": 0, "sigma": 1}, n=5)
+    >>> print(round(study.summary.loc["sigma2", "bias"], 1))  # in theory, -1 / n
+    -0.2
     """
     count, level = whole_number("replicates", replicates, 2, MAX_REPLICATES), confidence(level)
-    methods = () if intervals is None else tuple(dict.fromkeys(listed(intervals)))
-    for name in methods:
+    named = [] if intervals is None else listed(intervals)
+    for name in named:
         check_method(name)
-    rivals = _rivals(estimators or {})
-    if not (generate is None or callable(generate)):
+    methods, rivals = tuple(dict.fromkeys(named)), _rivals({} if estimators is None else estimators)
+    if not (generate is None or _takes(generate, 2)):
         raise ModelError(f"generate must be a function, as in generate=lambda rng, x: y, not {generate!r}.")
     asked: Any = n if np.iterable(n) else [n]
     sizes = [None if size is None else whole_number("n", size, 1, MOST_SIMULATED_ROWS) for size in asked]
-    if not sizes or len(set(sizes)) < len(sizes) or (callable(x) and n is None):
-        raise DataError("n must give one size or several different ones; it is needed when x is a function of n.")
+    if not sizes or len(set(sizes)) < len(sizes):
+        raise DataError("n must give one size or several different ones.")
     runs = []
     for size in sizes:
-        design = read_design(
-            x(size) if callable(x) else x, size, None, yerr(size) if callable(yerr) else yerr, rescale, y_name="n"
-        )
+        design = read_design(_at_size(x, size, "x"), size, None, _at_size(yerr, size, "yerr"), rescale, y_name="n")
         draw = generate
         if generate is not None and (design.x is None or not getattr(model, "takes_x", True)):
             # With no x of the model's, this is how generate learns the size in a sweep.
@@ -190,8 +212,27 @@ def study(
     return Study(model, level, seed, runs, swept=bool(np.iterable(n)))
 
 
+def _takes(function: Any, count: int) -> bool:
+    """Whether this is a function that can be called with so many arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        return True
+    return True
+
+
+def _at_size(given: Any, size: int | None, name: str) -> Any:
+    if not callable(given):
+        return given
+    if size is None or not _takes(given, 1):
+        raise DataError(f"n is needed when {name} is a function, and must be its one argument.")
+    return given(size)
+
+
 def _rivals(estimators: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
-    if not (isinstance(estimators, Mapping) and all(map(callable, estimators.values()))):
+    if not (isinstance(estimators, Mapping) and all(_takes(rival, 2) for rival in estimators.values())):
         raise ModelError("estimators are functions by name, as in {'median': lambda x, y: {'mu': np.median(y)}}.")
     if OWN in estimators:
         raise ModelError(f"'{OWN}' names the model's own estimator. Give the rival another name.")
@@ -211,12 +252,14 @@ def _source(
     if not hasattr(truth, "keys"):
         raise ModelError("truth goes by name, as in truth={'mu': 0.0, 'sigma': 1.0}.")
     stated = {name: value for name, value in dict(truth).items() if name in problem.quantities.labels and generate}
-    # A fixed parameter may be listed too, at the value that it is held at.
+    # A fixed parameter may be listed too, at the value that it is fixed at.
     rest = {k: v for k, v in dict(truth).items() if k not in stated and not np.array_equal(problem.fixed.get(k), v)}  # type: ignore[arg-type]
     theta = problem.layout.vector(rest, "truth", partial=generate is not None)
     values = with_quantities(problem, theta[None])[0]
     for name, value in stated.items():
-        values[problem.names.index(name)] = value
+        if (number := finite_array(value, f"'{name}' in truth")).size != 1:
+            raise ModelError(f"truth must give one number for '{name}'.")
+        values[problem.names.index(name)] = number.item()
     return Source(problem, true_point(problem, theta), seed, generate), values
 
 

@@ -60,9 +60,15 @@ def _rival(name: str, estimator: Callable[..., Any], fitted: Fitted) -> Floats:
         if not hasattr(given, "items"):
             raise ModelError(f"The estimator '{name}' must return its estimates by name, not {given!r}.")
         for key, value in given.items():
-            labels = labels_of(key, np.shape(value)) if key not in rows else [key]
+            try:
+                value = np.asarray(value, dtype=float)
+            except (TypeError, ValueError) as error:
+                raise ModelError(f"The estimator '{name}' must return numbers; its '{key}' is {value!r}.") from error
+            labels = labels_of(key, value.shape) if key not in rows else [key]
             if not set(labels) <= rows.keys():
                 raise ModelError(f"The estimator '{name}' returned '{key}', but the model has {quoted(rows)}.")
+            if value.size != len(labels):
+                raise ModelError(f"The estimator '{name}' returned {value.size} values for '{key}', not one.")
             values[replicate, rows[labels[0]] : rows[labels[-1]] + 1] = np.ravel(value)
     return np.where(np.isnan(values), with_quantities(problem, values[:, :size]), values)
 

@@ -31,5 +31,5 @@ def confidence(level: object) -> float:
 
 def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
     """Refuse a ``value`` that is not among the choices."""
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise ModelError(f"{name} must be one of {', '.join(choices)}; it is {value!r}.")

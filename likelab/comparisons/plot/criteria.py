@@ -20,6 +20,31 @@ def selection(table: pd.DataFrame, criteria: Names = None, *, ax: Axes | None = 
     """The table of ``lk.select``: each model's ``aicc``, ``aic``, ``bic`` and ``loo`` less the lowest, and its weight.
 
     A model that has no maximum shows its status in their place.
+
+    Parameters
+    ----------
+    table
+        The result of ``lk.select``.
+    criteria
+        Some of ``aicc``, ``aic``, ``bic`` and ``loo``; by default all.
+    ax
+        The Axes to draw on. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Axes
+        The panel.
+
+    Raises
+    ------
+    ModelError
+        If the table is not from ``lk.select``, or a criterion is unknown.
+
+    Examples
+    --------
+    >>> models = [lk.Polynomial(1), lk.Polynomial(2)]
+    >>> table = lk.select(models, data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> ax = lk.plot.selection(table, ["aicc", "loo"])
     """
     known = [name for name in CRITERIA if name in table] if isinstance(table, pd.DataFrame) and len(table) else []
     if not known:

@@ -34,10 +34,34 @@ def fit(fit: Fit, *, level: float = 0.95, x: Any = None, covariance: str | None 
 
     Parameters
     ----------
+    fit
+        The result of ``lk.fit``, or a comparison of it.
+    level
+        The confidence level of both bands.
     x
         Where to draw the curve, if not just across the data.
     covariance
         As in ``lk.predict``. A named covariance gives a symmetric band, which is quicker than a profile band.
+    ax
+        The Axes to draw on. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Axes
+        The panel.
+
+    Raises
+    ------
+    ModelError
+        If ``x`` is given for a fit that has no predictor, or several.
+    DataError
+        If ``x`` cannot be read as the fitted one was.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> lk.plot.fit(fit, x=np.linspace(1896, 2032)).get_xlabel()
+    'year'
     """
     fit, level = fit_of(fit), confidence(level)
     design = fit.problem.design

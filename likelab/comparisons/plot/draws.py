@@ -58,17 +58,39 @@ def posterior(
     Parameters
     ----------
     source
-        A tree from ``lk.posterior``; or a fit, which is sampled with ``priors`` and ``seed``.
+        A tree from ``lk.posterior``; or a fit, which is then sampled.
+    names
+        One name or several. An array's name stands for all its elements.
     kind
-        ``marginal`` is each histogram, with the Hessian's normal if there is a fit. ``trace`` and ``rank`` are
-        ArviZ's plots of the chains.
+        ``marginal`` is each histogram, with the Hessian's normal if there is a fit. ``trace`` and ``rank`` are ArviZ's
+        plots of the chains.
     fit, posterior
         The one that ``source`` is not, to draw both without sampling again.
+    priors, seed
+        As in ``lk.posterior``, for a fit that is to be sampled.
+    ax, figure
+        One Axes, for a single panel; or an empty Figure or SubFigure. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Figure or Axes
+        The Axes if ``ax`` was given or one panel was asked for, and otherwise the figure.
+
+    Raises
+    ------
+    ModelError
+        If a name is unknown, ``priors`` come with a posterior that is sampled already, a rank plot has one chain, or
+        ``ax`` is given for several panels.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> ax = lk.plot.posterior(lk.posterior(fit), "w1", fit=fit)
     """
     one_of("kind", kind, KINDS)
     if _is_tree(names):
         posterior, names = names, None
-    tree, fit = (source, fit and fit_of(fit)) if _is_tree(source) else (posterior, fit_of(source))
+    tree, fit = (source, None if fit is None else fit_of(fit)) if _is_tree(source) else (posterior, fit_of(source))
     if tree is not None and priors is not None:
         raise ModelError("This posterior is sampled already, so priors= cannot change it. Give the fit alone.")
     if tree is None:

@@ -8,6 +8,7 @@ from matplotlib.figure import FigureBase
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
+from likelab.comparisons.arguments import listed
 from likelab.comparisons.plot.canvas import finish, one_panel, say, sheet_for
 from likelab.comparisons.plot.draws import draws_of
 from likelab.comparisons.plot.lettering import label, percent
@@ -46,6 +47,33 @@ def profile(
 
     The Hessian's parabola lies beside it. Each crosses the level line at the ends of its interval, so where the two
     part, the Wald interval is not to be trusted.
+
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``, or a comparison of it.
+    names
+        One name or several. An array's name stands for all its elements.
+    level
+        The confidence level.
+    ax, figure
+        One Axes, for a single panel; or an empty Figure or SubFigure. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Figure or Axes
+        The Axes if ``ax`` was given or one panel was asked for, and otherwise the figure.
+
+    Raises
+    ------
+    ModelError
+        If a name is unknown, or ``ax`` is given for several panels.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> lk.plot.profile(fit, "sigma").get_xlabel()
+    'sigma'
     """
     (fit, status), level = _at_maximum(fit), confidence(level)
     rows, note = chosen(names, fit.problem.layout.labels if names is None else fit.problem.names)
@@ -128,6 +156,10 @@ def likelihood(
 
     Parameters
     ----------
+    fit
+        The result of ``lk.fit``, or a comparison of it.
+    first, second
+        The parameters on the horizontal and the vertical axis.
     posterior
         A tree from ``lk.posterior``.
     levels
@@ -135,11 +167,30 @@ def likelihood(
     shear
         Take from ``second`` the part that follows ``first``, so that a thin ridge opens up. The axis label gives the
         formula. By default that is done past a correlation of 0.99.
+    ax
+        The Axes to draw on. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Axes
+        The panel.
+
+    Raises
+    ------
+    ModelError
+        Unless the two are different parameters of the fit, and each level lies between 0 and 1.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> ax = lk.plot.likelihood(fit, "w0", "w1", levels=[0.68, 0.95])
     """
     source, (fit, status) = fit, _at_maximum(fit)
-    levels, labels = sorted({confidence(level) for level in np.atleast_1d(levels).tolist()}), fit.problem.layout.labels
+    levels, labels = sorted({confidence(level) for level in listed(levels)}), fit.problem.layout.labels
     if not levels:
         raise ModelError("levels must hold at least one level, such as 0.95.")
+    if not all(isinstance(name, str | None) for name in (first, second)) or not isinstance(shear, int | np.bool | None):
+        raise ModelError('plot.likelihood takes two names and a flag, as in (fit, "a", "b", shear=True).')
     if len(labels) == 1 and second is None:
         return profile(source, first or labels[0], level=levels[-1], ax=ax)
     spare = (name for name in labels if name not in (first, second))

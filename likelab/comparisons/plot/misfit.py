@@ -42,6 +42,33 @@ def residuals(
     residuals are in the units of y, or of ``yerr``. Other models get quantile residuals, which are standard normal if
     the model is right; ``seed`` spreads those of counts and censored rows. A model that is a bare log-density has no
     residuals, so each row's log-likelihood is shown.
+
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``, or a comparison of it.
+    kind
+        The one panel to draw.
+    seed
+        For the quantile residuals, and for the choice of rows where there are too many to draw.
+    ax, figure
+        One Axes, for a single panel; or an empty Figure or SubFigure. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Figure or Axes
+        The Axes if ``ax`` was given or one panel was asked for, and otherwise the figure.
+
+    Raises
+    ------
+    ModelError
+        If the fit has no panel of that kind.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> len(lk.plot.residuals(fit).axes)
+    3
     """
     fit = fit_of(fit)
     if kind is not None:

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
+from likelab.comparisons.arguments import listed
 from likelab.comparisons.plot.canvas import sheet_for
 from likelab.comparisons.plot.lettering import label, name_rows, percent
 from likelab.comparisons.plot.palette import GREY, METHODS, Look, method_look
@@ -39,11 +40,38 @@ def intervals(
     ax: Axes | None = None,
     figure: FigureBase | None = None,
 ) -> Any:
-    """The intervals of a fit, a comparison, or a table from ``lk.intervals``: a panel for each name.
+    """The intervals of a fit, by several methods: a panel for each name.
 
-    For a fit, ``methods`` are those of ``lk.intervals`` (by default Wald, profile and the default) at ``level``
-    (by default 0.95). An arrow is an end that does not exist, and a question mark one that could not be computed.
-    On ``ax``, or past twelve names, the names share one panel, each scaled by its own intervals.
+    An arrow is an end that does not exist, and a question mark one that could not be computed. On ``ax``, or past
+    twelve names, the names share one panel, each scaled by its own intervals.
+
+    Parameters
+    ----------
+    source
+        A fit, a comparison, or a table from ``lk.intervals``.
+    names
+        One name or several. An array's name stands for all its elements.
+    level
+        For a fit, the confidence level; by default 0.95.
+    methods
+        For a fit, methods of ``lk.intervals``; by default Wald, profile and the fit's default.
+    ax, figure
+        One Axes, for a single panel; or an empty Figure or SubFigure. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Figure or Axes
+        The Axes if ``ax`` was given or one panel was asked for, and otherwise the figure.
+
+    Raises
+    ------
+    ModelError
+        If ``source`` is none of those, or a name or a method is unknown.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> ax = lk.plot.intervals(fit, "sigma", methods=["wald", "exact"])
     """
     ranges = _ranges_of(source, level, methods)
     rows, _ = chosen(names, list(ranges.estimate.index), len(ranges.estimate))
@@ -88,7 +116,7 @@ def _by_method(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def _computed(fit: Fit, level: float, methods: Names) -> Ranges:
     ends: dict[str, pd.DataFrame] = {}
-    for method in ("wald", "profile", "auto") if methods is None else np.atleast_1d(methods).tolist():
+    for method in ("wald", "profile", "auto") if methods is None else listed(methods):
         # Of the usual three, one that this fit rules out is just not drawn.
         with contextlib.suppress(*[ModelError] if methods is None and method == "profile" else []):
             table = uncertainty.intervals(fit, level=level, method=method)

@@ -38,6 +38,32 @@ def study(
     A study of one size shows the histograms of the ``estimates``, and the ``coverage``. A sweep shows the ``bias``,
     ``rmse`` and ``coverage`` against N. ``kind`` picks one of those; on ``ax`` it is the coverage by default.
     Bars are two Monte Carlo standard errors each way.
+
+    Parameters
+    ----------
+    study
+        The result of ``lk.study``.
+    names
+        One name or several. An array's name stands for all its elements.
+    kind
+        The one kind of panel to draw.
+    ax, figure
+        One Axes, for a single panel; or an empty Figure or SubFigure. By default a new pyplot figure is made.
+
+    Returns
+    -------
+    Figure or Axes
+        The Axes if ``ax`` was given or one panel was asked for, and otherwise the figure.
+
+    Raises
+    ------
+    ModelError
+        If a name is unknown, the study has no panel of that kind, or ``ax`` is given for several panels.
+
+    Examples
+    --------
+    >>> study = lk.study(lk.Gaussian(), truth={"mu": 0, "sigma": 1}, n=[5, 20], replicates=200)
+    >>> ax = lk.plot.study(study, "sigma", kind="bias")
     """
     if not isinstance(study, Study):
         raise ModelError(f"Expected the result of lk.study, not {type(study).__name__}.")
