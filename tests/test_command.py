@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 import shlex
 import shutil
 from pathlib import Path
@@ -17,9 +16,7 @@ from scipy import optimize, stats
 from shared_data import shared
 
 import likelab as lk
-from likelab.cli.advice import in_command_terms
 from likelab.cli.main import main
-from likelab.inference.solution import ENDINGS
 
 OLYMPICS = Path(__file__).parents[1] / "examples" / "olympics.csv"
 LINE = "olympics.csv --x year --y seconds"
@@ -245,8 +242,6 @@ def test_advice_names_options_and_not_python_calls(run):
     assert all(
         "give --yerr" in run(f"{command} flat.txt --json").out for command in ("fit", "compare --routes hessian")
     )
-    for _, message in ENDINGS.values():
-        assert not re.search(r"lk\.|model\.\w|=", in_command_terms(message))
 
 
 def test_study_measures_the_known_bias(run):

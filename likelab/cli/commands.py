@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 import likelab as lk
 from likelab.cli import values
-from likelab.cli.advice import in_command_terms
 from likelab.cli.data_options import DataOptions, Dataset, FileOptions, read_dataset
 from likelab.cli.destinations import check_folder, check_report, full_path
 from likelab.cli.model_files import faults_of, model_path
@@ -132,7 +131,6 @@ def compare(
         priors = values.by_name("--prior", prior, values.distribution) or None
         report = lk.compare(_fitted(model, dataset, method, json), routes=chosen, priors=priors, level=level, seed=seed)
         report.notes.extend(note for note in dataset.notes if note not in report.notes)
-        report.reword(in_command_terms)
         if out is not None:
             report.save(full_path(out))
             say(f"Saved the report as {out}.")
@@ -149,7 +147,6 @@ def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, j
         dataset = read_dataset(data, form)
         models = candidates.build(dataset.predictors)
         table = lk.select(models, **dataset.arguments)
-    table["message"] = table["message"].map(in_command_terms)
 
     from likelab.cli import printing
 

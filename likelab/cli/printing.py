@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from likelab.cli.advice import in_command_terms
 from likelab.comparisons.outputs import strict_json
 from likelab.inference.display import Summary, number
 from likelab.inference.results import fit_summary
@@ -19,9 +18,7 @@ CRITERIA = ("aic", "aicc", "bic", "loo")
 
 
 def fit_text(fit: "Fit", intervals: Mapping[str, pd.DataFrame], level: float, *, hint: bool) -> str:
-    summary = fit_summary(fit)
-    lines = [in_command_terms(part) if isinstance(part, str) else part for part in summary.parts]
-    parts = [Summary(summary.title, lines).text()]
+    parts = [fit_summary(fit).text()]
     for table in intervals.values():
         # Each number gets the digits that its interval's width calls for.
         reach = (table["upper"] - table["lower"]) / 4
@@ -38,7 +35,7 @@ def fit_json(fit: "Fit", intervals: Mapping[str, pd.DataFrame], level: float, no
     return strict_json(
         record
         | {name: getattr(fit, name) for name in (*scalars, "chi2", "pvalue")}
-        | {"message": in_command_terms(fit.message), "cov": fit.cov.to_dict("index"), "level": level}
+        | {"message": fit.message, "cov": fit.cov.to_dict("index"), "level": level}
         | {"intervals": {method: table.to_dict("index") for method, table in intervals.items()}, "notes": notes}
     )
 

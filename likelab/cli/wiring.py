@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import typer
 from typer.core import TyperCommand
 
-from likelab.cli.advice import in_command_terms
+from likelab.models.advice import COMMAND, advising
 from likelab.models.errors import DataError, FitWarning, ModelError
 
 NOT_OK, BAD_INPUT = 1, 2
@@ -52,7 +52,7 @@ def wired(command: Callable[..., Outcome]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        with _plain_errors():
+        with advising(COMMAND), _plain_errors():
             # A user's model may print, which must not spoil the JSON.
             with contextlib.redirect_stdout(sys.stderr), _plain_warnings():
                 built = {name: groups[name](**{key: options.pop(key) for key in members[name]}) for name in groups}
@@ -81,7 +81,7 @@ def _print_result(text: str) -> None:
 def _plain_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("default", FitWarning)
-        warnings.showwarning = lambda message, *place, **more: say(in_command_terms(f"Warning: {message}"))
+        warnings.showwarning = lambda message, *place, **more: say(f"Warning: {message}")
         yield
 
 
@@ -99,5 +99,5 @@ def _plain_errors() -> Iterator[None]:
         message = "There is not enough memory. Use fewer rows, parameters or replicates."
     else:
         return
-    say(in_command_terms(f"Error: {message}"))
+    say(f"Error: {message}")
     raise typer.Exit(BAD_INPUT)

@@ -1,13 +1,12 @@
 """What the evidence of a comparison comes to: its tables, its verdict, and the intervals to quote."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
 from likelab.comparisons.checks import assumptions
 from likelab.comparisons.checks.differences import differences
 from likelab.comparisons.checks.evidence import Case, Evidence, Finding
+from likelab.models.advice import advice
 
 INTERVAL_ORDER = ("wald", "profile", "rstar", "exact", "sandwich", "posterior")
 
@@ -31,14 +30,6 @@ class Verdict:
         self.verdict = self._numerics_line(), self._assumptions_line()
         """Two lines: do the numerics agree, and do the assumptions hold."""
         self.message = case.fit.message
-
-    def reword(self, wording: Callable[[str], str]) -> None:
-        """Pass every sentence through ``wording``, for a front end that has its own names for the calls advised."""
-        self.verdict, self.message = (wording(self.verdict[0]), wording(self.verdict[1])), wording(self.message)
-        self.doubts = [Finding(wording(doubt), doubt.kind) for doubt in self.doubts]
-        self.findings = [Finding(wording(finding), finding.kind) for finding in self.findings]
-        self.skipped = {route: wording(reason) for route, reason in self.skipped.items()}
-        self._evidence.checks = [check._replace(detail=wording(check.detail)) for check in self._evidence.checks]
 
     @property
     def checks(self) -> pd.DataFrame:
@@ -120,6 +111,6 @@ class Verdict:
         if not self.doubts:
             count = len(self._examined.tested)
             return f"Assumptions: they hold, as far as {count} diagnostic{'s' * (count > 1)} of these data can tell."
-        advice = f"Quote {assumptions.USE_SANDWICH}" if self.needs_sandwich else "Change the model before you quote one"
+        remedy = f"Quote {advice().sandwich}" if self.needs_sandwich else "Change the model before you quote one"
         kinds = ", ".join(doubt.kind for doubt in self.doubts)
-        return f"Assumptions: IN DOUBT ({kinds}), and so are the model's own intervals. {advice}."
+        return f"Assumptions: IN DOUBT ({kinds}), and so are the model's own intervals. {remedy}."

@@ -15,6 +15,7 @@ from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.status import regular_solution
 from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import Cause, Solution
+from likelab.models.advice import advice
 from likelab.models.arrays import Array, Floats, float64
 from likelab.models.distributions.densities import support_ends
 from likelab.models.errors import DataError, ModelError
@@ -34,7 +35,7 @@ def route_for(problem: Problem, method: str) -> str:
     elif problem.dof < 0:
         raise DataError(
             f"There are only {problem.design.n} rows for {problem.design.n - problem.dof} parameters. "
-            "Add data, or hold some parameters with model.fix."
+            f"Add data, or hold some parameters with {advice().fix}."
         )
     if method == "auto":
         return "analytic" if problem.basis and not problem.obstacle("closed form") else "autodiff"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from likelab.models.advice import advice
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
@@ -34,27 +35,27 @@ ENDINGS = {
     Cause.ON_BOUND: (
         "boundary",
         "The estimate of {names} lies on a bound, where a standard error has no meaning; the other errors take it as "
-        "fixed there. Use the one-sided interval from lk.intervals(fit), or widen the bound.",
+        "fixed there. Use the one-sided interval from {advice.intervals}, or widen the bound.",
     ),
     Cause.ON_EDGE: (
         "boundary",
         "The estimate of {names} lies at the edge of the values for which these data are possible, where a standard "
-        "error has no meaning. The usual theory does not hold there: measure the spread with lk.study.",
+        "error has no meaning. The usual theory does not hold there: measure the spread with {advice.study}.",
     ),
     Cause.VANISHING: (
         "boundary",
         "The likelihood keeps rising as {names} shrinks to 0, where a rate allows no events, or a width makes a step "
-        "between the rows. The data give only an upper limit: see lk.intervals(fit), or hold it with model.fix.",
+        "between the rows. The data give only an upper limit: see {advice.intervals}, or hold it with {advice.fix}.",
     ),
     Cause.UNIDENTIFIED: (
         "unidentified",
         "The data cannot determine {names}: other values fit exactly as well, so there is no effect or only a joint "
-        "one. Hold one with model.fix, or remove it. The errors of the other parameters stand.",
+        "one. Hold one with {advice.fix}, or remove it. The errors of the other parameters stand.",
     ),
     Cause.INFINITE: (
         "unbounded",
         "There is no finite estimate of {names}: the likelihood keeps rising towards infinity, as under separation. "
-        'Use the one-sided interval from lk.intervals(fit), method="firth", or a simpler model.',
+        "Use the one-sided interval from {advice.intervals}, {advice.firth}, or a simpler model.",
     ),
     Cause.DEGENERATE: (
         "unbounded",
@@ -64,12 +65,13 @@ ENDINGS = {
     Cause.NO_RESIDUALS: (
         "unbounded",
         "The residuals are all zero (y is constant, or the curve passes through every point), so {names} is 0, the "
-        "likelihood has no finite maximum, and no error can be given. Add data, use fewer parameters, or give yerr.",
+        "likelihood has no finite maximum, and no error can be given. Add data, use fewer parameters, "
+        "or give {advice.yerr}.",
     ),
     Cause.KINK: (
         "non-smooth",
         "The likelihood has a kink at its maximum in {names}, so its curvature gives no standard error there. "
-        "Use the profile interval from lk.intervals(fit).",
+        "Use the profile interval from {advice.intervals}.",
     ),
     Cause.STALLED: (
         "not-converged",
@@ -83,7 +85,7 @@ ENDINGS = {
     ),
     Cause.NOT_STATIONARY: (
         "not-converged",
-        "The closed form's {names} is not a maximum of the likelihood. lk.compare(fit) shows how far off it is.",
+        "The closed form's {names} is not a maximum of the likelihood. {advice.compare} shows how far off it is.",
     ),
 }
 LEFT_LOWER_MAXIMUM = (
@@ -138,7 +140,8 @@ class Solution:
     def message(self, member: int, problem: Problem) -> str:
         names = [label for label, named in zip(problem.layout.labels, self.named[member], strict=True) if named]
         cause = Cause(self.cause[member])
-        return (LEFT_LOWER_MAXIMUM if names and cause == Cause.OK else ENDINGS[cause][1]).format(names=quoted(names))
+        template = LEFT_LOWER_MAXIMUM if names and cause == Cause.OK else ENDINGS[cause][1]
+        return template.format(names=quoted(names), advice=advice())
 
     @quietly
     def spread(self, gradient: Floats, root: Floats | None = None) -> Floats:

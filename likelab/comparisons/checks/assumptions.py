@@ -24,6 +24,7 @@ from likelab.inference.resampling.replicates import refits
 from likelab.inference.results import Fit
 from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import MAXIMA
+from likelab.models.advice import advice
 from likelab.models.arrays import EPS, Array, Floats, quietly
 from likelab.models.terms.likelihood import Likelihood
 
@@ -34,7 +35,6 @@ MOST_AXES = 20
 TWO_SIDED = ("misfit", "skewed noise", "serial correlation", "sandwich")
 # The sandwich interval survives these. After the others no interval of this model can be relied on.
 REPAIRABLE = ("uneven noise", "heavy tails", "skewed noise", "misfit", "sandwich")
-USE_SANDWICH = 'lk.intervals(fit, method="sandwich")'
 
 
 @kernel
@@ -192,35 +192,35 @@ def _sentence(alarm: _Alarm, fit: Fit, axes: list[str]) -> str:
     if kind == "uneven noise":
         return (
             f"The noise is uneven: {axes[column]} explains {observed**3:.0%} of the variation in the residuals' size, "
-            f"so the model's own intervals are in doubt. Use {USE_SANDWICH}, or model the noise."
+            f"so the model's own intervals are in doubt. Use {advice().sandwich}, or model the noise."
         )
     if kind == "heavy tails":
         furthest = fit.problem.design.row_name(int(np.argmax(np.abs(residuals))))
         return (
             f"The residuals have heavy tails or outliers: their kurtosis is {-1 / observed:.3g} where the model "
             f"expects {-1 / usual:.3g}, and {furthest} is furthest out. Intervals for the noise do not hold. "
-            f"Use {USE_SANDWICH}, or a distribution with heavier tails, such as Student's t."
+            f"Use {advice().sandwich}, or a distribution with heavier tails, such as Student's t."
         )
     if kind == "skewed noise":
         return (
             f"The residuals lean further to the {'right' if observed > usual else 'left'} than the model allows, with "
             f"a skewness of {np.mean(residuals**3) / np.mean(residuals**2) ** 1.5:.2f}. Bands for new observations "
-            f"do not hold. Use {USE_SANDWICH}, or another distribution."
+            f"do not hold. Use {advice().sandwich}, or another distribution."
         )
     if kind == "misfit" and np.isfinite(fit.chi2):
         return (
             f"Chi-square is {fit.chi2:.4g} on {fit.dof:,} degrees of freedom (p = {fit.pvalue:.3g}): the scatter is "
             f"{np.sqrt(fit.chi2 / fit.dof):.2f} times the stated errors. Either the model or yerr is wrong. If it is "
-            f"yerr, use rescale=True or {USE_SANDWICH}."
+            f"yerr, use {advice().rescale} or {advice().sandwich}."
         )
     if kind == "misfit":
         return (
             f"The data are {'over' if observed > usual else 'under'}dispersed: their chi-square is "
-            f"{(observed / usual) ** 3:.2f} times what the model expects. Use {USE_SANDWICH}, or a distribution with "
-            "a free spread, such as the negative binomial."
+            f"{(observed / usual) ** 3:.2f} times what the model expects. Use {advice().sandwich}, or a distribution "
+            "with a free spread, such as the negative binomial."
         )
     return (
         f"The sandwich error of '{fit.problem.layout.labels[column]}' is {np.exp(observed):.2f} times its Hessian "
         f"error, where the model expects {np.exp(usual):.2f}, so the model's own intervals are in doubt. "
-        f"Use {USE_SANDWICH}."
+        f"Use {advice().sandwich}."
     )

@@ -7,6 +7,7 @@ import numpy as np
 from likelab.comparisons.checks.evidence import Case, Evidence, Finding
 from likelab.inference.confidence import pivots
 from likelab.inference.display import number
+from likelab.models.advice import advice
 from likelab.models.arrays import Floats
 from likelab.models.parameters import quoted
 
@@ -58,7 +59,8 @@ def _coverage(case: Case, evidence: Evidence) -> Iterator[Finding]:
         f"to within {200 * error:.1f} points."
     )
     if rows["coverage_wald"].min() < case.level - 3 * error:
-        sentence += f" The Wald interval covers least for '{rows['coverage_wald'].idxmin()}': quote lk.intervals(fit)."
+        least = rows["coverage_wald"].idxmin()
+        sentence += f" The Wald interval covers least for '{least}': quote {advice().intervals}."
     if "coverage_auto" in rows and rows["coverage_auto"].min() < case.level - max(4 * error, 0.015):
         sentence += (
             f" The default interval also falls short, for '{rows['coverage_auto'].idxmin()}', as it can with discrete "
@@ -84,7 +86,7 @@ def _bias(case: Case, evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             f"The estimate of '{table.index[row]}' is biased {'upward' if sizes[row] > 0 else 'downward'} by "
             f"{number(abs(table['bias'].iloc[row]), digits=3)} on average, or {abs(sizes[row]):.2g} standard errors. "
-            'lk.bias(fit) gives corrected values, and method="firth" a fit with less bias.',
+            f"{advice().bias} gives corrected values, and {advice().firth} a fit with less bias.",
             "bias",
         )
 

@@ -18,6 +18,7 @@ from likelab.inference.optimise.multistart import restart
 from likelab.inference.optimise.whitening import root_of
 from likelab.inference.results import Fit
 from likelab.inference.solution import MAXIMA, Cause, lengths
+from likelab.models.advice import advice
 from likelab.models.arrays import EPS, Floats
 from likelab.models.kinds.doubled import Doubled
 
@@ -215,7 +216,7 @@ def profile(case: Case, evidence: Evidence) -> None:
     if not np.isfinite(solution.loglik[0]) or solution.cause[0] == Cause.STALLED:
         raise Unavailable("the likelihood has no known maximum to profile from")
     if problem.load * problem.size**3 > MOST_PROFILE_WORK:
-        raise Unavailable("profiling every parameter of so large a fit takes minutes; lk.intervals(fit) does it")
+        raise Unavailable(f"profiling every parameter of so large a fit takes minutes; {advice().intervals} does it")
     found = interval_methods.table(case.subject, case.level, "profile", 0, case.seed)
     evidence.intervals["profile"] = found.lower, found.upper
     record_default_intervals(case, evidence)

@@ -7,6 +7,7 @@ from likelab.comparisons.checks.evidence import Case, Check, Evidence, Finding, 
 from likelab.inference.bayes.nuts import Draws, effective_size, sample
 from likelab.inference.fitted import with_quantities
 from likelab.inference.solution import Cause
+from likelab.models.advice import advice
 from likelab.models.errors import ModelError
 
 CHAINS, DRAWS, FEWEST_DRAWS = 4, 1000, 200
@@ -22,7 +23,7 @@ def posterior(case: Case, evidence: Evidence) -> None:
         raise Unavailable("the noise is too near the rounding of y to be sampled")
     draws = DRAWS if case.linear else int(min(BUDGET / (problem.load * problem.size), DRAWS)) // 100 * 100
     if draws < FEWEST_DRAWS:
-        raise Unavailable("sampling so large a problem takes minutes; lk.posterior(fit) does it")
+        raise Unavailable(f"sampling so large a problem takes minutes; {advice().posterior} does it")
     try:
         result = sample(case.maximum, case.priors, draws, CHAINS, case.seed)
     except ModelError as error:

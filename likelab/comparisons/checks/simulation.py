@@ -11,6 +11,7 @@ from likelab.inference.estimation import route_for
 from likelab.inference.information.expected import regularity
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.resampling.replicates import Source, refits
+from likelab.models.advice import advice
 from likelab.models.arrays import Floats
 from likelab.models.problem import Problem
 
@@ -55,7 +56,7 @@ def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
         profiles, methods = 0.0, methods if case.linear else ("wald",)
     count = int(min(BUDGET / (refit + profiles), REPLICATES)) // FEWEST * FEWEST
     if not count:
-        raise Unavailable(f"even {FEWEST} refits of so large a problem take minutes; lk.study runs them")
+        raise Unavailable(f"even {FEWEST} refits of so large a problem take minutes; {advice().study} runs them")
     return count, methods
 
 
@@ -72,7 +73,7 @@ def simulation(case: Case, evidence: Evidence) -> None:
         sentence = (
             f"The simulation was scaled down from {REPLICATES:,} to {count:,} replicates"
             f"{', and to the Wald interval alone,' if methods == ('wald',) else ''} to keep this comparison quick. "
-            "lk.study runs as many as you ask for."
+            f"{advice().study} runs as many as you ask for."
         )
         evidence.findings.append(Finding(sentence, "scaled"))
     if case.linear and route != "firth":

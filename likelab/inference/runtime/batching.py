@@ -1,6 +1,7 @@
 """Running a function of one data set over many: compiled in a few fixed widths, on all cores and devices."""
 
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -184,7 +185,7 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     try:
         with _one_blas_thread:
             for number, item in enumerate(itertools.chain(first, queue)):
-                pending.append(pool.submit(on_device, number, item))
+                pending.append(pool.submit(contextvars.copy_context().run, on_device, number, item))
                 if len(pending) > 2 * cores():
                     yield pending.popleft().result()
             while pending:
