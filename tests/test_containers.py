@@ -32,6 +32,7 @@ def plane():
         {"yerr": MOVED.sd},
         {"censored": MOVED.side},
         {"data": MOVED, "x": "a"},
+        {"x": FRAME.a.set_axis(pd.array([None, *range(11)], "Int64"))},
         {"x": FRAME.a[:-1], "y": FRAME.y[1:]},
         {"x": MOVED.a.rename(str), "y": FRAME.y.rename(str)},
         {"x": xr.DataArray(MOVED.a), "y": xr.DataArray(FRAME.y)},

@@ -1,6 +1,7 @@
 """Data in every accepted form give one answer, and bad data give an error that names the cause."""
 
 import datetime
+import decimal
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +20,7 @@ LINE = np.polynomial.polynomial.polyfit(X, Y, 1)
     [
         {"x": X, "y": Y},
         {"x": tuple(map(int, X)), "y": np.array(Y, np.float32)},
+        {"x": list(map(decimal.Decimal, X)), "y": list(jnp.array(Y))},
         {"x": jnp.array(X), "y": jnp.array(Y)},
         {"x": np.array(X)[:, None], "y": np.array(Y)[:, None]},
         {"x": pd.Series(X, dtype="Int64"), "y": pd.Series(Y, index=list("abcde"))},
@@ -70,9 +72,11 @@ def test_a_fit_keeps_its_own_copy_of_the_data():
         ({"x": [1, 1, 1, 1, 1]}, "2 weights.*only 1 distinct"),
         ({"y": np.ones((5, 2))}, "fit_many"),
         ({"data": {"time": X, "v": Y}, "x": "tiem", "y": "v"}, "no column 'tiem'.*'time', 'v'"),
+        ({"data": pl.LazyFrame({"t": X}), "x": "t"}, "collect it"),
         ({"x": "time"}, "pass the table as data="),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Determining the column names")
 def test_bad_data_are_refused_by_name(changes, cause):
     with pytest.raises(lk.DataError, match=cause):
         lk.fit(lk.Polynomial(1), **({"x": X, "y": Y} | changes))
