@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from likelab.inference.prediction.inverse import invert
     from likelab.inference.results import Fit, Fits
     from likelab.inference.uncertainty import bias, covariance, intervals
+    from likelab.models.distributions.ar1 import AR1
     from likelab.models.distributions.gev import GEV
+    from likelab.models.kinds.joint import measured
     from likelab.models.kinds.linear import Gaussian, Linear, Polynomial
     from likelab.models.kinds.model import Curve, Model
 
@@ -47,14 +49,17 @@ _HOMES = {
     "inference.uncertainty": ("bias", "covariance", "intervals"),
     "models.kinds.linear": ("Gaussian", "Linear", "Polynomial"),
     "models.distributions.gev": ("GEV",),
+    "models.distributions.ar1": ("AR1",),
+    "models.kinds.joint": ("measured",),
     "models.kinds.model": ("Curve", "Model"),
 }
 _MODULES = {"datasets": "datasets", "plot": "comparisons.plot"}
 
 __all__ = [
-    "GEV", "Comparison", "Curve", "DataError", "Fit", "FitWarning", "Fits", "Gaussian", "Linear", "Model", "ModelError",
-    "Polynomial", "Study", "bias", "compare", "contour", "covariance", "datasets", "fit", "fit_many", "intervals",
-    "invert", "loglik", "plot", "posterior", "predict", "profile", "select", "simulate", "study", "table",
+    "AR1", "GEV", "Comparison", "Curve", "DataError", "Fit", "FitWarning", "Fits", "Gaussian", "Linear", "Model",
+    "ModelError", "Polynomial", "Study", "bias", "compare", "contour", "covariance", "datasets", "fit", "fit_many",
+    "intervals", "invert", "loglik", "measured", "plot", "posterior", "predict", "profile", "select", "simulate",
+    "study", "table",
 ]  # fmt: skip
 
 

@@ -16,14 +16,14 @@ from scipy import stats
 import likelab as lk
 from likelab.inference.bayes.priors import priors_for
 from likelab.models.arrays import float64
-from likelab.models.data import read_design
+from likelab.models.data import read_data
 from likelab.models.problem import Problem
 from likelab.models.tracing.snapshots import snapshot
 from likelab.models.tracing.traced import trace
 
 
 def bound(model, x=X):
-    return Problem.bind(model, read_design(x, None))
+    return Problem.bind(model, read_data({"x": x})[0])
 
 
 def test_a_users_distribution_follows_a_changed_value_and_an_earlier_fit_does_not():

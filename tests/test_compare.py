@@ -180,7 +180,7 @@ def test_a_wrong_map_to_the_users_units_fails(monkeypatch):
 
 
 def test_a_wrong_profile_fails(monkeypatch):
-    plant(monkeypatch, exact.interval_routes, "table", lambda found: found._replace(upper=found.upper * 1.001))
+    plant(monkeypatch, exact.interval_methods, "table", lambda found: found._replace(upper=found.upper * 1.001))
     assert failed(lk.compare(olympic_line(), routes=["profile"])) == {"profile = its closed form"}
 
 
@@ -191,7 +191,7 @@ def test_a_profile_above_the_maximum_fails():
 
 
 def test_a_biased_simulator_fails(monkeypatch):
-    plant(monkeypatch, Source, "draw", lambda y: y + 0.01)
+    plant(monkeypatch, Source, "draw", lambda y: y.with_values(y.values + 0.01))
     assert "simulated = exact moments" in failed(lk.compare(olympic_line(), routes=["simulation"]))
 
 

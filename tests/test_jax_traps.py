@@ -16,7 +16,7 @@ from scipy import optimize, special, stats
 
 import likelab as lk
 from likelab.models.arrays import float64
-from likelab.models.data import read_design
+from likelab.models.data import read_data
 from likelab.models.distributions.gamma import log_gamma
 from likelab.models.problem import Problem
 
@@ -24,8 +24,9 @@ from likelab.models.problem import Problem
 @float64
 def row_loglik(function, value, y, censored=0):
     """One row's log-likelihood under a model of one parameter, and its slope."""
-    problem = Problem.bind(lk.Model(function, {"t": value}), read_design(None, 1, censored=[censored]))
-    both = jax.jit(lambda z: jax.jvp(lambda at: problem.likelihood.rows(at, np.array([y]))[0], (z,), (np.ones(1),)))
+    design, response = read_data({"y": [y], "censored": [censored]})
+    term = Problem.bind(lk.Model(function, {"t": value}), design).term
+    both = jax.jit(lambda z: jax.jvp(lambda at: term.loglik(at, response)[0], (z,), (np.ones(1),)))
     return [float(part) for part in both(np.array([value]))]
 
 

@@ -11,7 +11,7 @@ from scipy import optimize
 
 import likelab as lk
 from likelab.comparisons.checks.simulation import refit_cost
-from likelab.models.data import read_design
+from likelab.models.data import read_data
 from likelab.models.problem import Problem
 
 X = np.linspace(0.5, 6, 14)
@@ -76,6 +76,6 @@ def test_a_comparison_budgets_for_the_length_of_a_loop():
         def by_euler(x, a, b):
             return jax.lax.fori_loop(0, steps, lambda _, y: y + x / steps * b / (2 * y), jnp.sqrt(a) + 0 * x)
 
-        return refit_cost(Problem.bind(lk.Curve(by_euler, START), read_design(X, None)))
+        return refit_cost(Problem.bind(lk.Curve(by_euler, START), read_data({"x": X})[0]))
 
     assert cost(10_000) / cost(1000) == pytest.approx(10, rel=0.05)

@@ -55,7 +55,7 @@ class FileOptions:
 def read_dataset(data: DataOptions, form: FileOptions) -> Dataset:
     """Read the chosen columns, and tell the user what was skipped, dropped or assumed."""
     from likelab.cli.reading.tables import read_columns
-    from likelab.models.data import read_design
+    from likelab.models.data import read_data
 
     # A whole number counts columns, so a standard deviation needs its point or its exponent.
     number = re.fullmatch(r"(\d+\.\d*|\.\d+)(e-?\d+)?|\d+e-?\d+", data.yerr or "")
@@ -80,7 +80,7 @@ def read_dataset(data: DataOptions, form: FileOptions) -> Dataset:
         if name == chosen[0][1] or predictors.count(name) > 1:
             raise DataError(f"The column {name!r} is given twice among --x and --y.")
     x = predictors if len(predictors) > 1 else next(iter(predictors), None)
-    date_notes = read_design(x, len(table.frame), table.frame).date_notes
+    date_notes = read_data({"x": x, "data": table.frame}, n=len(table.frame))[0].date_notes
     say(*date_notes)
     arguments = {"yerr": common_yerr} | dict(chosen) | {"x": x, "data": table.frame, "rescale": data.rescale}
     return Dataset(arguments, predictors, [*notes, *date_notes])

@@ -1,45 +1,36 @@
 """Choosing among models of the same data: information criteria, leave-one-out prediction, and weights."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from likelab.comparisons.arguments import listed
-from likelab.inference.fitting import fit_problem, level_of
+from likelab.inference.fitting import fit_problem, level_of, observed
 from likelab.inference.prediction.cross_validation import loo
 from likelab.inference.runtime.progress import progress
 from likelab.inference.solution import MAXIMA
 from likelab.models.arrays import quietly
-from likelab.models.data import read_data
+from likelab.models.data import Data
 from likelab.models.errors import DataError, ModelError
-from likelab.models.kinds.base import BaseModel
+from likelab.models.kinds.base import BaseModel, Bound
+from likelab.models.kinds.joint import Subject, bound
 from likelab.models.problem import Problem
 
 COLUMNS = ["parameters", "loglik", "aic", "aicc", "bic", "loo", "loo_mse", "loo_method", "weight", "status", "message"]
 
 
 @quietly
-def select(
-    models: Iterable[BaseModel] | Mapping[Any, BaseModel],
-    *,
-    y: Any = None,
-    x: Any = None,
-    data: Any = None,
-    yerr: Any = None,
-    rescale: bool = False,
-    censored: Any = None,
-) -> pd.DataFrame:
+def select(models: Iterable[Subject] | Mapping[Any, Subject], **data: Unpack[Data]) -> pd.DataFrame:
     """Fit each model to the same data, and score it.
 
     Parameters
     ----------
     models
         A list of models, or a dict whose keys name the rows.
-    y, x, data, yerr, rescale, censored
-        The data, as in ``lk.fit``.
+    **data
+        As in ``lk.fit``, unless each model is bound to the data already.
 
     Returns
     -------
@@ -64,17 +55,25 @@ def select(
     {0: 0.0, 1: 1.0}
     """
     candidates = listed(models.values() if isinstance(models, Mapping) else models)
-    if isinstance(models, BaseModel) or not candidates:
+    if isinstance(models, BaseModel | Bound) or not candidates:
         raise ModelError("select takes a list of models, such as [lk.Polynomial(1), lk.Polynomial(2)].")
-    design, response = read_data(y, x, data, yerr, rescale, censored)
+    subjects = [bound(model, data if getattr(model, "takes_x", True) else data | {"x": None}) for model in candidates]
+    for subject in subjects[1:]:
+        if (
+            not observed(subject.y).equals(observed(subjects[0].y))
+            or subject.design.sample_size != subjects[0].design.sample_size
+        ):
+            raise DataError(
+                f"{subject.model!r} is not of the same y as {subjects[0].model!r}, so they cannot be compared."
+            )
     rows: list[dict[str, Any]] = []
     with progress("Fitting each model", len(candidates)) as advance:
-        for model in candidates:
-            own = design if getattr(model, "takes_x", True) else dataclasses.replace(design, x=None)
-            problem = Problem.bind(model, own, level_of(response))
+        for subject in subjects:
+            response = observed(subject.y)
+            problem = Problem.bind(subject.model, subject.design, level_of(response))
             rows.append({"parameters": problem.size} | _scores(problem, response))
             advance(1)
-    names = pd.Series(list(models) if isinstance(models, Mapping) else list(map(repr, candidates)))
+    names = pd.Series(list(models) if isinstance(models, Mapping) else [repr(subject.model) for subject in subjects])
     repeat = names.groupby(names).cumcount()
     distinct = names.where(repeat == 0, names.astype(str) + " #" + (repeat + 1).astype(str))
     table = pd.DataFrame(rows, pd.Index(distinct, name="model"), COLUMNS)

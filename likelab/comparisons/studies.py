@@ -3,8 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,15 @@ from likelab.inference.confidence.methods import check_method
 from likelab.inference.display import Summary, counted
 from likelab.inference.estimation import route_for
 from likelab.inference.fitted import with_quantities
-from likelab.inference.fitting import MOST_SIMULATED_ROWS, true_point
+from likelab.inference.fitting import problem_to_simulate, true_point
 from likelab.inference.resampling.replicates import Source, refits
 from likelab.inference.results import status_column
 from likelab.models.arrays import Floats
-from likelab.models.data import read_design
+from likelab.models.data import Data, censored_at, read_data
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.base import BaseModel
-from likelab.models.limits import MAX_REPLICATES, MAX_VALUES, confidence, whole_number
+from likelab.models.kinds.joint import Subject
+from likelab.models.limits import MAX_REPLICATES, MAX_SIMULATED_ROWS, MAX_VALUES, confidence, whole_number
 from likelab.models.parameters import finite_array
 from likelab.models.problem import Problem
 
@@ -126,13 +127,11 @@ class Study:
 
 
 def study(
-    model: BaseModel,
+    model: Subject,
     *,
     truth: Mapping[str, Any],
-    x: Any = None,
     n: int | Sequence[int] | None = None,
-    yerr: Any = None,
-    rescale: bool = False,
+    censor_at: Any = None,
     replicates: int = 10_000,
     intervals: Sequence[str] = ("wald", "auto"),
     level: float = 0.95,
@@ -141,17 +140,21 @@ def study(
     estimators: Mapping[str, Callable[..., Any]] | None = None,
     executor: Any = None,
     seed: int = 0,
+    **design: Unpack[Data],
 ) -> Study:
     """Simulate data at ``truth``, fit each data set from the model's own start, and summarise.
 
     Parameters
     ----------
     model
-        Any model that ``lk.fit`` takes.
+        Any that ``lk.fit`` takes. A bound one brings its design, and the censoring of its data.
     truth
         The true value of each free parameter, by name.
-    x, n, yerr, rescale
-        The design, as in ``lk.fit``. A list for ``n`` sweeps it; ``x`` and ``yerr`` may then be functions of ``n``.
+    n, **design
+        The number of rows; or ``x``, with the other arguments of ``lk.fit`` that describe a design. A list for ``n``
+        sweeps it, and those may then be functions of ``n``.
+    censor_at
+        A limit for all rows or for each, above which a draw is censored.
     replicates
         The number of data sets, for each size.
     intervals, level
@@ -194,22 +197,28 @@ def study(
     if not (generate is None or _takes(generate, 2)):
         raise ModelError(f"generate must be a function, as in generate=lambda rng, x: y, not {generate!r}.")
     asked: Any = n if np.iterable(n) else [n]
-    sizes = [None if size is None else whole_number("n", size, 1, MOST_SIMULATED_ROWS) for size in asked]
+    sizes = [None if size is None else whole_number("n", size, 1, MAX_SIMULATED_ROWS) for size in asked]
     if not sizes or len(set(sizes)) < len(sizes):
         raise DataError("n must give one size or several different ones.")
     runs = []
     for size in sizes:
-        design = read_design(_at_size(x, size, "x"), size, None, _at_size(yerr, size, "yerr"), rescale, y_name="n")
+        given: Any = {name: _at_size(value, size, name) for name, value in design.items()}
+        unused = None if generate is None or getattr(model, "takes_x", True) else given.pop("x", None)
+        unused = None if unused is None else read_data({"x": unused}, n=size)[0]
+        problem = problem_to_simulate(model, given, size if unused is None else unused.n)
+        if censor_at is not None:
+            limited = censored_at(problem.design, _at_size(censor_at, size, "censor_at"), given.get("data"))
+            problem = Problem.bind(problem.model, limited)
         draw = generate
-        if generate is not None and (design.x is None or not getattr(model, "takes_x", True)):
+        if generate is not None and problem.design.x is None:
             # With no x of the model's, this is how generate learns the size in a sweep.
-            draw = functools.partial(_drawn_at, generate, np.arange(float(design.n)) if x is None else design.x)
-            design = replace(design, x=None)
-        problem = Problem.bind(model, design)
+            draw = functools.partial(
+                _drawn_at, generate, np.arange(float(problem.design.rows)) if unused is None else unused.x
+            )
         source, values = _source(problem, truth, draw, seed)
         analysis = Analysis(values, source.z if np.isfinite(source.z).all() else None, methods, level, seed, rivals)
         runs.append(run_design(source, route_for(problem, method), analysis, count, executor))
-    return Study(model, level, seed, runs, swept=bool(np.iterable(n)))
+    return Study(problem.model, level, seed, runs, swept=bool(np.iterable(n)))
 
 
 def _takes(function: Any, count: int) -> bool:
@@ -284,7 +293,7 @@ def run_design(source: Source, route: str, analysis: Analysis, count: int, execu
         for store, part in zip(_arrays(kept), _arrays(batch), strict=True):
             if store.size:
                 store[..., span] = part
-    return Run(problem.design.n, tally, kept)
+    return Run(problem.n // problem.design.width, tally, kept)
 
 
 def _arrays(batch: Batch) -> list[Any]:

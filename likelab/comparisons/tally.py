@@ -54,7 +54,7 @@ def _rival(name: str, estimator: Callable[..., Any], fitted: Fitted) -> Floats:
     rows, values = {label: k for k, label in enumerate(problem.names)}, np.full(fitted.values.shape, np.nan)
     for replicate, y in enumerate(fitted.y):
         try:
-            given = estimator(problem.design.x, y.copy())
+            given = estimator(*problem.design.as_given(y))
         except (ArithmeticError, RuntimeError, np.linalg.LinAlgError):
             continue
         if not hasattr(given, "items"):

@@ -1,6 +1,5 @@
 """Each named covariance of one fit, as a 1 x P x P root in the coordinates."""
 
-import jax
 import numpy as np
 
 from likelab.inference import least_squares
@@ -17,7 +16,7 @@ from likelab.models.errors import ModelError
 from likelab.models.limits import one_of
 from likelab.models.problem import Problem
 
-METHODS = ("analytic", "hessian", "numerical", "fisher", "least-squares", "sandwich", "hc3", "bootstrap")
+METHODS = ("analytic", "hessian", "numerical", "fisher", "least-squares", "sandwich", "hc3", "cluster", "bootstrap")
 
 
 def determined(fitted: Fitted) -> Objective:
@@ -35,6 +34,10 @@ def covariance_root(fitted: Fitted, method: str | None, replicates: int, seed: i
     if method is None:
         return solution.error_root
     one_of("The covariance method", method, METHODS)
+    if method == "cluster":
+        if problem.design.cluster is None:
+            raise ModelError("The cluster covariance needs a fit that was given cluster=.")
+        return solution.error_root
     if method == "analytic":
         return _analytic(fitted)
     if method == "least-squares" and not problem.least_squares:
@@ -59,7 +62,7 @@ def covariance_root(fitted: Fitted, method: str | None, replicates: int, seed: i
         objective = determined(fitted)
         differences = finite_differences(objective, solution.z[0])
         return root_of(differences.basis[None], differences.information[None], ~objective.fixed)
-    if method == "least-squares" and problem.free_noise and fitted.route != "firth":
+    if method == "least-squares" and problem.free_noise and fitted.route != "firth" and problem.design.cluster is None:
         return solution.error_root
     observed, expected = observed_roots(determined(fitted), solution.z)
     if method == "hessian":
@@ -71,7 +74,7 @@ def covariance_root(fitted: Fitted, method: str | None, replicates: int, seed: i
 def _rescaled_noise(fitted: Fitted, root: Floats) -> Floats:
     """From a Firth fit's noise to ``sqrt(RSS / (N - D))`` at its mean."""
     best = fitted.objective.local(fitted.solution.z, root).z[0, -1]
-    return root * best / fitted.solution.z[0, -1] * np.sqrt(fitted.problem.design.n / fitted.problem.dof)
+    return root * best / fitted.solution.z[0, -1] * np.sqrt(fitted.problem.n / fitted.problem.dof)
 
 
 def _analytic(fitted: Fitted) -> Floats:
@@ -101,7 +104,7 @@ def derived_covariance(problem: Problem, y: Floats) -> Floats:
     """The user's covariance on one data set, P x P, with NaN for the parameters that it leaves out."""
     assert problem.model.closed_form_cov is not None
     given, labels = (
-        problem.model.closed_form_cov(jax.tree.map(np.copy, problem.design.x), y.copy()),
+        problem.model.closed_form_cov(*problem.design.as_given(y)),
         problem.layout.labels,
     )
     if hasattr(given, "reindex") and set(given.index) <= set(labels):

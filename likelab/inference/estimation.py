@@ -1,5 +1,6 @@
 """Choosing the route to the estimates, for one data set or a batch."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelab.inference import least_squares
+from likelab.inference.fitted import Fitted
 from likelab.inference.information import firth
 from likelab.inference.information.observed import observed_roots
+from likelab.inference.information.sandwich import Clustered
 from likelab.inference.optimise import search
 from likelab.inference.optimise.newton import magnitude, maximise
 from likelab.inference.optimise.objective import Objective
@@ -17,12 +20,12 @@ from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import Cause, Solution
 from likelab.models.advice import advice
 from likelab.models.arrays import Array, Floats, float64
-from likelab.models.distributions.densities import support_ends
 from likelab.models.errors import DataError, ModelError
 from likelab.models.limits import one_of
 from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.response import ABOVE, BELOW, OBSERVED, Response
+from likelab.models.terms.protocol import Term
 
 METHODS = ("auto", "analytic", "autodiff", "firth")
 
@@ -34,35 +37,42 @@ def route_for(problem: Problem, method: str) -> str:
         least_squares.factorisation(problem)
     elif problem.dof < 0:
         raise DataError(
-            f"There are only {problem.design.n} rows for {problem.design.n - problem.dof} parameters. "
+            f"There are only {problem.n} rows for {problem.n - problem.dof} parameters. "
             f"Add data, or hold some parameters with {advice().fix}."
         )
     if method == "auto":
-        return "analytic" if problem.basis and not problem.obstacle("closed form") else "autodiff"
+        return "analytic" if problem.linear else "autodiff"
     if method != "autodiff":
         problem.require("closed form" if method == "analytic" else "expectation", f"method={method!r}")
     return method
 
 
-def estimate(problem: Problem, y: Floats, route: str) -> Solution:
-    """Fit each row of ``y``."""
+def estimate(problem: Problem, y: Response, route: str) -> Solution:
+    """Fit each data set of a batch."""
+    solution = _by_route(problem, y, route)
+    if problem.design.cluster is None:
+        return solution
+    return dataclasses.replace(solution, error_root=Clustered.of(Fitted(problem, y, solution, route)).root)
+
+
+def _by_route(problem: Problem, y: Response, route: str) -> Solution:
     if route == "autodiff":
         try:
             return search.solve(problem, y)
         except (TypeError, ValueError, NotImplementedError):
-            _check_derivatives(problem)
+            _check_derivatives(problem, problem.for_kernels(y)[0])
             raise
     if route == "firth":
         return firth.solve(problem, y)
-    return least_squares.solve(problem, y) if problem.basis else _by_derivation(problem, y)
+    return least_squares.solve(problem, y.values) if problem.linear else _by_derivation(problem, y)
 
 
 @float64
-def _check_derivatives(problem: Problem) -> None:
+def _check_derivatives(problem: Problem, y: Response) -> None:
     """Checking takes as long as a fit, so it is done only to explain a failure."""
-    hessian = jax.jacfwd(jax.jacfwd(lambda z, y: problem.likelihood.rows(z, y).sum()))
+    hessian = jax.jacfwd(jax.jacfwd(problem.term.total))
     try:
-        jax.eval_shape(hessian, problem.layout.start, np.zeros(problem.design.n))
+        jax.eval_shape(hessian, problem.layout.start, y)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise ModelError(
             f"JAX cannot take the log-likelihood's second derivatives in {quoted(problem.layout.shapes)}: {error} "
@@ -75,16 +85,16 @@ def _check_derivatives(problem: Problem) -> None:
 def derivation(problem: Problem, y: Floats) -> Floats:
     """The user's closed form on one data set, with NaN for the parameters that it leaves out."""
     assert problem.model.closed_form is not None
-    values: Any = problem.model.closed_form(jax.tree.map(np.copy, problem.design.x), y.copy())
+    values: Any = problem.model.closed_form(*problem.design.as_given(y))
     if not hasattr(values, "keys") or not len(values):
         raise ModelError(f"closed_form must return the estimates by name, such as {{'a': 1.0}}, not {values!r}.")
     values = {name: value for name, value in dict(values).items() if name not in problem.fixed}
     return problem.layout.vector(values, "closed_form", partial=True)
 
 
-def _by_derivation(problem: Problem, y: Floats) -> Solution:
+def _by_derivation(problem: Problem, y: Response) -> Solution:
     """The user's estimates as they stand. What they leave out, such as a curve's noise, is fitted around them."""
-    given = np.array([derivation(problem, row) for row in y])
+    given = np.array([derivation(problem, row) for row in y.values])
     objective = Objective.of(problem, y)
     fixed = ~np.isnan(given)
     optimum = maximise(objective.fixing(fixed), np.where(fixed, given, search.starts(objective)))
@@ -97,32 +107,32 @@ def _by_derivation(problem: Problem, y: Floats) -> Solution:
 
 
 @kernel
-def _outside_support(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Array, Array]:
-    support = likelihood.distribution(z).support
-    low, high = (jnp.broadcast_to(end, y.shape) for end in support_ends(support))
-    outside = (y < low) | (y > high) | (support.is_discrete & (y % 1 != 0))
-    if likelihood.censored is not None:
-        outside &= (likelihood.censored == 0) | jnp.where(likelihood.censored > 0, y >= high, y <= low)
-    return outside, low, high, jnp.asarray(support.is_discrete)
+def _support(term: Term, z: Array) -> list[Array]:
+    return [jnp.broadcast_to(part, term.observations) for part in term.support(z)]
 
 
-def check_support(problem: Problem, y: Floats, first: int | None = None) -> None:
+def check_support(problem: Problem, y: Response, first: int | None = None) -> None:
     """Refuse a response that the model's distribution cannot produce. ``first`` numbers a batch's data sets."""
-    if problem.model.returns_mean or problem.is_logpdf or problem.support_moves:
+    if problem.model.returns_mean or not problem.model.states_support or problem.support_moves:
         return
-    start = np.broadcast_to(problem.layout.start, (len(y), problem.size))
-    outside, low, high, discrete = _outside_support(problem.likelihood, start, y, work=problem.design.n)
-    on_edge = ((y == low) | (y == high)) & ~discrete[0]
+    start, values = problem.layout.start, y.values
+    low, high, discrete = (part[0] for part in _support(problem.term, start[None]))
+    outside = (values < low) | (values > high) | (discrete & (values % 1 != 0))
+    on_edge = ((values == low) | (values == high)) & ~discrete
+    if y.side is not None:
+        least = np.where(y.side == BELOW, -np.inf, values)
+        greatest = np.where(y.side == ABOVE, np.inf, values if y.upper is None else y.upper)
+        outside = np.where(y.side == OBSERVED, outside, (least > high) | (greatest < low))
     if on_edge.any():
         # A zero is fine for an exponential, but for a gamma only at the one shape where people like to start.
-        nudged = start + 1e-3 * magnitude(start) * np.where(start < problem.layout.high, 1, -1)
-        finite = np.isfinite(Objective.of(problem, y).rows(nudged))
+        nudged = np.tile(start + 1e-3 * magnitude(start) * np.where(start < problem.layout.high, 1, -1), (len(y), 1))
+        finite = np.isfinite(Objective.of(problem, y).rows(nudged))[:, problem.term.unit_of(np.arange(len(low)))]
         outside |= on_edge & ~finite & finite.any(axis=1, keepdims=True)
     if outside.any():
         member, row = np.argwhere(outside)[0]
         where = problem.design.row_name(int(row)) if first is None else f"data set {first + member}, row {row}"
-        kind = "whole numbers" if discrete[0] else "values strictly" if on_edge[member, row] else "values"
+        kind = "whole numbers" if discrete[row] else "values strictly" if on_edge[member, row] else "values"
         raise DataError(
-            f"'{problem.design.y_name}' is {y[member, row]:g} in {where}, outside the support of the model's "
-            f"distribution, which has only {kind} between {low[member, row]:g} and {high[member, row]:g}."
+            f"'{problem.design.y_name}' is {values[member, row]:g} in {where}, outside the support of the model's "
+            f"distribution, which has only {kind} between {low[row]:g} and {high[row]:g}."
         )

@@ -12,6 +12,7 @@ from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.models.arrays import Array, Floats, Ints, Mask, quietly
 from likelab.models.problem import Problem
+from likelab.models.response import Response
 from likelab.models.tracing.traced import Traced
 
 
@@ -40,17 +41,30 @@ class Fitted:
     """*Rows* are the parameters and then the quantities: K in all."""
 
     problem: Problem
-    y: Floats
-    """B x N, in the user's units."""
+    response: Response
+    """In the user's units."""
     solution: Solution
     route: str
 
+    @property
+    def y(self) -> Floats:
+        """B x N."""
+        return self.response.values
+
     def take(self, members: Ints | Mask) -> "Fitted":
-        return Fitted(self.problem, self.y[members], self.solution.take(members), self.route)
+        return Fitted(self.problem, self.response[members], self.solution.take(members), self.route)
+
+    @functools.cached_property
+    def expanded(self) -> "Fitted":
+        """The same fits with each row repeated as often as it counts, which is the form that replicates have."""
+        problem, sources = self.problem.expansion
+        return (
+            self if problem is self.problem else Fitted(problem, self.response[:, sources], self.solution, self.route)
+        )
 
     @functools.cached_property
     def objective(self) -> Objective:
-        return Objective.of(self.problem, self.y)
+        return Objective.of(self.problem, self.response)
 
     @functools.cached_property
     def _derived(self) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """The public calls that fit, evaluate and simulate a model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -9,106 +9,139 @@ import pandas as pd
 from likelab.inference.display import counted
 from likelab.inference.estimation import check_support, estimate, route_for
 from likelab.inference.fitted import Fitted
-from likelab.inference.optimise import search
-from likelab.inference.optimise.objective import Objective, row_values
+from likelab.inference.optimise.objective import Objective
 from likelab.inference.resampling.replicates import Source, task_size
 from likelab.inference.results import Fit, Fits, checked, parameter_index, status_column, stderr_method
 from likelab.inference.runtime.alerts import warn_user
 from likelab.inference.runtime.batching import in_parallel
 from likelab.inference.runtime.progress import progress
 from likelab.inference.solution import Cause
-from likelab.models.arrays import Floats
-from likelab.models.data import read_data, read_design
-from likelab.models.errors import ModelError
-from likelab.models.kinds.base import BaseModel
-from likelab.models.limits import MAX_VALUES, whole_number
+from likelab.models.arrays import Floats, float64
+from likelab.models.data import Data
+from likelab.models.design import Design
+from likelab.models.errors import DataError, ModelError
+from likelab.models.kinds.base import BaseModel, Bound
+from likelab.models.kinds.joint import Subject, bound
+from likelab.models.limits import MAX_SIMULATED_ROWS, MAX_VALUES, whole_number
 from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
+from likelab.models.response import Response
 
-MOST_SIMULATED_ROWS = 10_000_000
 
-
-def fit(
-    model: BaseModel,
-    *,
-    y: Any = None,
-    x: Any = None,
-    data: Any = None,
-    yerr: Any = None,
-    rescale: bool = False,
-    censored: Any = None,
-    method: str = "auto",
-) -> Fit:
+def fit(model: Subject, *, method: str = "auto", **data: Unpack[Data]) -> Fit:
     """Fit a model by maximum likelihood.
 
     Parameters
     ----------
-    y, x, data
-        The response and the predictors. With a table as ``data``, they and the next ones may be column names.
-    yerr, rescale
-        Known standard deviations of y. With ``rescale=True`` they are relative, and ``sigma`` is their common factor.
-    censored
-        1 where the truth lies above y, -1 where below, and 0 where y was observed.
+    model
+        A model; or one that ``model.on`` has bound to its data; or for a joint fit, a dict of those.
     method
         ``analytic`` (a closed form), ``autodiff`` (the solver), ``firth`` (bias-reduced), or ``auto``.
+    y, x, data
+        The response and the predictors. With a table as ``data``, they and the others may be column names.
+        ``y`` is N x K for several responses, and may be complex.
+    yerr, ycov, rescale
+        Known standard deviations of y, or its known N x N covariance. With ``rescale=True`` they are relative, and
+        ``sigma`` is their common factor.
+    xerr
+        Known standard deviations of a curve's one predictor, beside ``yerr``.
+    censored
+        1 where the truth lies above y, -1 where below, and 0 where y was observed.
+    between
+        ``(low, high)``, in place of y: the truth lies between them. Equal ends are observed, and one may be infinite.
+    truncated
+        ``(low, high)``: a row is seen only within that window. ``None`` is an open end.
+    counts
+        How many rows each one stands for.
+    cluster
+        Rows with one label may be dependent. The errors and the default intervals then allow for that.
 
-    A fit whose ``status`` is not ``ok`` warns with ``FitWarning``.
+    Returns
+    -------
+    A ``Fit``. One whose ``status`` is not ``ok`` also warns with ``FitWarning``.
+
+    Raises
+    ------
+    DataError
+        If the data cannot be used as given.
+    ModelError
+        If the model's function fails, or the data are impossible at and around its start.
 
     Examples
     --------
-    >>> fit(Polynomial(1), data=datasets.olympics(), x="year", y="seconds")
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> fit.status, fit.estimate["w1"].round(5).item()
+    ('ok', -0.01333)
     """
-    design, response = read_data(y, x, data, yerr, rescale, censored)
-    result = fit_problem(Problem.bind(model, design, level_of(response)), response, method)
+    subject = bound(model, data)
+    y = observed(subject.y)
+    result = fit_problem(Problem.bind(subject.model, subject.design, level_of(y)), y, method)
     if result.status != "ok":
         warn_user(f"The fit is {result.status}. {result.message}")
     return result
 
 
-def level_of(y: Floats) -> float:
+def observed(y: Response | None) -> Response:
+    if y is None:
+        raise DataError("No y was given. Pass y=values, or data=table with y='column'.")
+    return y
+
+
+def level_of(y: Response) -> float:
     """A value in the midst of the data. Being one of them, it can be taken off the others with little rounding."""
-    sample = y.ravel()[:: -(-y.size // 33)]
+    sample = y.values.ravel()[:: -(-y.values.size // 33)]
     return float(np.sort(sample)[len(sample) // 2])
 
 
-def fit_problem(problem: Problem, y: Floats, method: str) -> Fit:
-    route = route_for(problem, method)
-    check_support(problem, y[None])
-    fitted = Fitted(problem, y[None], estimate(problem, y[None], route), route)
+def fit_problem(problem: Problem, y: Response, method: str) -> Fit:
+    route, batch = route_for(problem, method), y[None]
+    check_support(problem, batch)
+    fitted = Fitted(problem, batch, estimate(problem, batch, route), route)
     if int(fitted.solution.cause[0]) == Cause.NOT_FINITE:
         _explain_start(fitted.objective)
     return Fit(fitted)
 
 
 def _explain_start(objective: Objective) -> None:
-    problem, start = objective.problem, search.starts(objective)
-    rows = np.flatnonzero(~np.isfinite(row_values(problem.likelihood, start, objective.data)[0]))
+    problem = objective.problem
+    impossible = ~np.isfinite(objective.rows(problem.starts(objective.response))[0])
+    rows = np.flatnonzero(impossible[problem.term.unit_of(np.arange(problem.design.n))])
     what = "derivatives are not finite"
     if len(rows):
         first = f"{problem.design.row_name(int(rows[0]))} (y = {objective.y[0, rows[0]]:g}"
-        what = f"value is not finite in {first}; {len(rows):,} rows in all)"
+        what = f"value is not finite in {first}; {len(rows) // problem.design.width:,} rows in all)"
     raise ModelError(
         f"At the start of {quoted(problem.layout.shapes)}, and everywhere tried around it, the log-likelihood's "
         f"{what}. Check that x and y lie in the model's support, and give a start at which the data are possible."
     )
 
 
-def fit_many(
-    model: BaseModel,
-    *,
-    y: Any = None,
-    x: Any = None,
-    data: Any = None,
-    yerr: Any = None,
-    rescale: bool = False,
-    censored: Any = None,
-    method: str = "auto",
-) -> Fits:
-    """Fit each row of ``y``, R x N, on one design. The arguments are those of ``fit``.
+def fit_many(model: BaseModel, *, method: str = "auto", **data: Unpack[Data]) -> Fits:
+    """Fit each row of ``y``, R x N, on one design.
 
-    A data set that cannot be fitted gets its own status, and does not disturb the others.
+    Parameters
+    ----------
+    model, method, **data
+        As in ``fit``.
+
+    Returns
+    -------
+    ``Fits``, with a row for each data set. One that cannot be fitted gets its own status, and disturbs no other.
+
+    Raises
+    ------
+    DataError, ModelError
+        As in ``fit``.
+
+    Examples
+    --------
+    >>> lk.fit_many(lk.Gaussian(), y=[[1, 2, 6], [2, 4, 9]]).estimate["mu"].tolist()
+    [3.0, 5.0]
     """
-    design, responses = read_data(y, x, data, yerr, rescale, censored, many=True)
+    if not isinstance(model, BaseModel):
+        raise ModelError(f"Expected a model, such as lk.Polynomial(1) or lk.Curve(f, start), not {model!r:.200}.")
+    design, given = model.read(data, many=True)
+    responses = observed(given)
     problem = Problem.bind(model, design, level_of(responses))
     route = route_for(problem, method)
     size = task_size(problem, route, len(responses))
@@ -125,6 +158,7 @@ def fit_many(
             blocks.append(block)
             advance(len(block[0]))
     theta, errors, logliks, codes = (np.concatenate(part) for part in zip(*blocks, strict=True))
+    y = data.get("y")
     index, columns = y.index if isinstance(y, pd.DataFrame) else pd.RangeIndex(len(codes)), parameter_index(problem)
     status = status_column(codes).set_axis(index)
     if codes.any():
@@ -135,11 +169,27 @@ def fit_many(
 
 
 def loglik(fit: Fit, /, **parameters: Any) -> Any:
-    """The log-likelihood at other values of the parameters, which broadcast. The rest stay at the estimate.
+    """The log-likelihood at other values of the parameters.
+
+    Parameters
+    ----------
+    **parameters
+        Values by name, which broadcast together. The other parameters stay at the estimate.
+
+    Returns
+    -------
+    A number, or an array of the values' common shape.
+
+    Raises
+    ------
+    ModelError
+        If a name is unknown, or the shapes do not broadcast.
 
     Examples
     --------
-    >>> loglik(fit, w0=np.linspace(30, 40, 50)[:, None], w1=np.linspace(-0.02, -0.01, 60))  # 50 x 60
+    >>> fit = lk.fit(lk.Gaussian(), y=[1.0, 2.0, 6.0])
+    >>> lk.loglik(fit, mu=np.linspace(0, 6, 50)[:, None], sigma=np.linspace(1, 5, 60)).shape
+    (50, 60)
     """
     problem, solution = checked(fit).problem, fit.fitted.solution
     given = problem.layout.by_label(parameters, "loglik")
@@ -168,25 +218,69 @@ def true_point(problem: Problem, theta: Floats) -> Floats:
     return problem.coordinate_change(theta - problem.shift)
 
 
+@float64
+def problem_to_simulate(model: Subject, data: Data, n: Any) -> Problem:
+    """With no y to show how many responses there are, the model's function does."""
+    rows = None if n is None else whole_number("n", n, 1, MAX_SIMULATED_ROWS)
+    subject = bound(model, data, n=rows)
+    try:
+        return Problem.bind(subject.model, subject.design)
+    except ModelError:
+        if isinstance(model, Bound) or (like := subject.model.response_like(subject.design)) is None:
+            raise
+    subject = bound(model, data | {"y": like})  # type: ignore[arg-type]
+    return Problem.bind(subject.model, subject.design)
+
+
 def simulate(
-    model: BaseModel,
+    model: Subject,
     *,
     truth: Mapping[str, Any],
-    x: Any = None,
     n: int | None = None,
-    yerr: Any = None,
-    rescale: bool = False,
     size: int | None = None,
     seed: int = 0,
-) -> Floats:
-    """Draw a data set from the model at ``truth``, on ``x`` or with ``n`` rows; or ``size`` of them, as rows.
+    **design: Unpack[Data],
+) -> Any:
+    """Draw data from a model. These are the very data sets that ``study`` fits with the same seed.
 
-    These are the very data sets that ``study`` fits with the same seed.
+    Parameters
+    ----------
+    model
+        As in ``fit``.
+    truth
+        The value of each free parameter.
+    n, **design
+        The number of rows; or ``x``, and as in ``fit``, ``data``, ``yerr``, ``ycov``, ``xerr`` or ``truncated``.
+    size
+        How many data sets to draw, along a new first axis.
+
+    Returns
+    -------
+    ``y``, before any censoring. With ``xerr`` it is the pair ``(x, y)``, and for a joint model a dict by part.
+
+    Raises
+    ------
+    ModelError
+        If the truth is incomplete or impossible, or the model cannot draw data.
+
+    Examples
+    --------
+    >>> lk.simulate(lk.Polynomial(1), truth={"w0": 1, "w1": 2, "sigma": 0.1}, x=np.arange(5), size=3).shape
+    (3, 5)
     """
-    rows = None if n is None else whole_number("n", n, 1, MOST_SIMULATED_ROWS)
-    design = read_design(x, rows, None, yerr, rescale, y_name="n")
-    problem = Problem.bind(model, design)
+    problem = problem_to_simulate(model, design, n)
+    problem = problem.on(problem.design.uncensored())
     problem.require("simulation", "simulate")
-    count = 1 if size is None else whole_number("size", size, 1, MAX_VALUES // design.n)
-    y = Source(problem, true_point(problem, problem.layout.vector(truth, "truth")), seed).draw(0, count)
-    return y[0] if size is None else y
+    count = 1 if size is None else whole_number("size", size, 1, MAX_VALUES // problem.n)
+    source = Source(problem, true_point(problem, problem.layout.vector(truth, "truth")), seed)
+    y = source.draw(0, count)
+    return _as_given(source.expanded.design, y[0] if size is None else y)
+
+
+def _as_given(design: Design, y: Response) -> Any:
+    if design.parts:
+        ends = np.cumsum([part.n for part in design.parts.values()])
+        parts = zip(design.parts.items(), ends, strict=True)
+        return {name: _as_given(part, y[..., end - part.n : end]) for (name, part), end in parts}
+    values = design.users_y(y.values) if design.responses else y.values
+    return values if design.xerr is None else (y.x, values)

@@ -46,7 +46,7 @@ class Factorisation:
         assert problem.basis is not None
         self.design, self.basis = problem.design, problem.basis
         self.size, n = len(self.basis.free), self.design.n
-        step = max(ROW_BLOCK // self.size, 16 * self.size)
+        step = max(ROW_BLOCK // self.size, 16 * self.size) if self.design.decorrelation is None else n
         self._blocks = [slice(begin, min(begin + step, n)) for begin in range(0, n, step)]
         self._whole: Floats | None = None
         if len(self._blocks) == 1:
@@ -68,7 +68,7 @@ class Factorisation:
         if self._whole is not None and not exact:
             return self._whole
         columns = self.basis.columns(self.predictors(rows), rows.stop - rows.start, exact)
-        return columns if self.design.yerr is None else columns * (1 / self.design.yerr[rows])
+        return self.design.whitened(columns, rows)
 
     def _check_rank(self, triangle: Floats, problem: Problem) -> None:
         norms = lengths(triangle.T)
@@ -89,7 +89,7 @@ class Factorisation:
         raise DataError(f"The column of '{labels[first]}' is {how}: the weights cannot be told apart. Remove one.")
 
     def leverage(self) -> Floats:
-        """The diagonal of the hat matrix."""
+        """The diagonal of the hat matrix. A row with a count has the sum of those that it stands for."""
         return np.hstack(list(self.over_blocks(lambda rows: ((self.inverse.T @ self.columns(rows)) ** 2).sum(axis=0))))
 
 
@@ -105,14 +105,13 @@ def factorisation(problem: Problem) -> Factorisation:
 
 def _weighted_residuals(problem: Problem, y: Floats, coefficients: Any, rows: slice, exact: bool) -> tuple[Any, Any]:
     """One block's columns and residuals. With no coefficients, the fitted values are 0."""
-    factors, yerr = factorisation(problem), problem.design.yerr
+    factors = factorisation(problem)
     columns, residuals = factors.columns(rows, exact), Doubled(y[:, rows]) if exact else y[:, rows]
     if problem.level:
         residuals = residuals - problem.level
     if factors.basis.held:
         residuals = residuals - factors.basis.offset(factors.predictors(rows), rows.stop - rows.start, exact)
-    if yerr is not None:
-        residuals = residuals * (1 / yerr[rows])
+    residuals = problem.design.whitened(residuals, rows)
     if coefficients is not None:
         residuals = residuals - ((coefficients[:, :, None] * columns).sum(1) if exact else coefficients @ columns)
     return columns, residuals
@@ -135,9 +134,11 @@ def _correction(problem: Problem, y: Floats, coefficients: Any, exact: bool = Fa
 def residuals_at(problem: Problem, y: Floats, z: Floats) -> Floats:
     """y less the mean, R x N, in the units of y."""
     factors = factorisation(problem)
-    blocks = factors.over_blocks(lambda rows: _weighted_residuals(problem, y, z[:, : factors.size], rows, False)[1])
-    weighted = np.hstack(list(blocks))
-    return weighted if problem.design.yerr is None else weighted * problem.design.yerr
+
+    def means(rows: slice) -> Floats:
+        return z[:, : factors.size] @ factors.basis.columns(factors.predictors(rows), rows.stop - rows.start)
+
+    return y - problem.baseline - np.hstack(list(factors.over_blocks(means)))
 
 
 def _least_squares(problem: Problem, y: Floats) -> tuple[Floats, Floats, Floats]:
@@ -155,7 +156,7 @@ def _least_squares(problem: Problem, y: Floats) -> tuple[Floats, Floats, Floats]
 def solve(problem: Problem, y: Floats) -> Solution:
     """Fit each row of ``y``."""
     factors = factorisation(problem)
-    n, size = problem.design.n, factors.size
+    n, size = problem.n, factors.size
     transform = problem.transform[:size, :size]
     coefficients, rss, total = _least_squares(problem, y)
     weights = coefficients @ transform + problem.shift[:size]
@@ -168,7 +169,9 @@ def solve(problem: Problem, y: Floats) -> Solution:
         error = blur * lengths(transform.T @ factors.inverse) + EPS * np.abs(coefficients[0]) @ np.abs(transform)
         doubtful |= (error > 5e-14 * np.abs(weights[0])).any() or blur[0] > 5e-14 * np.sqrt(rss[0] * n)
     if doubtful.any():
-        for members in np.array_split(np.flatnonzero(doubtful), -(-doubtful.sum() // max(BLOCK // (n * size), 1))):
+        for members in np.array_split(
+            np.flatnonzero(doubtful), -(-doubtful.sum() // max(BLOCK // (y.shape[1] * size), 1))
+        ):
             coefficients[members], weights[members], rss[members] = _refined(problem, y[members], coefficients[members])
     return _solution(problem, coefficients, weights, rss, total)
 
@@ -186,8 +189,8 @@ def _refined(problem: Problem, y: Floats, start: Floats) -> tuple[Floats, Floats
 
 
 def _solution(problem: Problem, coefficients: Floats, weights: Floats, rss: Floats, total: Floats) -> Solution:
-    factors, n, yerr = factorisation(problem), problem.design.n, problem.design.yerr
-    constant = -n * np.log(2 * np.pi) / 2 - (0.0 if yerr is None else np.log(yerr).sum())
+    factors, n, design = factorisation(problem), problem.n, problem.design
+    constant = -n * np.log(2 * np.pi) / 2 - design.log_errors
     unit_root = np.zeros((problem.size, problem.size))
     unit_root[: factors.size, : factors.size] = factors.inverse
     if not problem.has_noise:
@@ -196,7 +199,9 @@ def _solution(problem: Problem, coefficients: Floats, weights: Floats, rss: Floa
         return Solution.regular(coefficients, weights, constant - n * np.log(known) - rss / known**2 / 2, root, root)
 
     baseline = np.abs(problem.baseline).max() if factors.basis.held else abs(problem.level)
-    size_of_y = np.sqrt(total) + baseline * (n if yerr is None else np.sum(yerr**-2.0)) ** 0.5
+    size_of_y = np.sqrt(total) + baseline * (
+        np.linalg.norm(design.whitened(np.ones(design.n))) if design.rescale else n**0.5
+    )
     # Residuals no larger than the rounding of y are no residuals.
     perfect = np.sqrt(rss) <= (EPS * size_of_y if problem.dof else np.inf)
     sigma = np.sqrt(rss / n) * ~perfect

@@ -12,16 +12,20 @@ from likelab.inference import least_squares
 from likelab.inference.display import Summary, counted, number
 from likelab.inference.fitted import Fitted
 from likelab.inference.resampling.replicates import mean_of
+from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import STATUSES, Cause
-from likelab.models.arrays import Floats, Ints, quietly
-from likelab.models.data import Predictors
+from likelab.models.arrays import Array, Floats, Ints, quietly
+from likelab.models.design import Predictors
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel
 from likelab.models.problem import Problem
+from likelab.models.response import Response
+from likelab.models.terms.gaussian import LeastSquares
 
 STDERR_METHODS = {
     "least-squares": "least-squares, RSS / (N - D) * inv(J'J)",
     "hessian": "hessian, the inverse of the observed information",
+    "cluster": "cluster, CR2 from the differences among clusters",
     "fisher": "fisher, the inverse of the expected information",
 }
 
@@ -41,7 +45,22 @@ def status_column(codes: Ints) -> pd.Series:
 
 
 def stderr_method(problem: Problem, route: str) -> str:
+    if problem.design.cluster is not None:
+        return "cluster"
     return "fisher" if route == "firth" else "least-squares" if problem.free_noise else "hessian"
+
+
+@kernel
+def _sum_of_squares(term: LeastSquares, z: Array, y: Response) -> Array:
+    return y.weighted(term.misfit(z, y) ** 2).sum()
+
+
+def raw_residuals(fitted: Fitted) -> Floats:
+    """N: y less the mean, for one fit. NaN if the model has no mean."""
+    problem, z = fitted.problem, fitted.solution.z
+    if problem.linear:
+        return least_squares.residuals_at(problem, fitted.y, z)[0]
+    return fitted.y[0] - (mean_of(problem, z[0]) if problem.has_mean else np.nan)
 
 
 class Fit:
@@ -62,15 +81,16 @@ class Fit:
 
     @property
     def x(self) -> Predictors:
-        return self.problem.design.x
+        return self.problem.design.users_x(self.problem.design.x)
 
     @property
     def y(self) -> Floats:
-        return self.fitted.y[0].copy()
+        return self.problem.design.users_y(self.fitted.y[0])
 
     @property
     def n(self) -> int:
-        return self.problem.design.n
+        """The number of observations, with each row taken as often as it counts."""
+        return self.problem.n
 
     @property
     def dof(self) -> int:
@@ -137,14 +157,8 @@ class Fit:
 
     @property
     def residuals(self) -> Floats:
-        """y less the fitted mean. NaN if the model has no mean."""
-        y, z = self.fitted.y, self.fitted.solution.z
-        if self.problem.basis:
-            return least_squares.residuals_at(self.problem, y, z)[0]
-        try:
-            return y[0] - mean_of(self.problem, z[0])
-        except NotImplementedError:
-            return np.full(self.n, np.nan)
+        """y less the fitted mean, in the shape of y. NaN if the model has no mean."""
+        return self.problem.design.users_y(raw_residuals(self.fitted))
 
     @functools.cached_property
     def _squares(self) -> float:
@@ -152,16 +166,15 @@ class Fit:
         problem, solution = self.problem, self.fitted.solution
         if problem.free_noise and self.method != "firth" and solution.cause[0] in (Cause.OK, Cause.NO_RESIDUALS):
             return self.n * float(solution.theta[0, -1]) ** 2
-        scaled = self.residuals / (1.0 if problem.design.yerr is None else problem.design.yerr)
-        return float(scaled @ scaled)
+        if problem.least_squares and not problem.linear:
+            return float(_sum_of_squares(problem.term, solution.z, self.fitted.objective.response)[0])
+        return float(np.sum(problem.design.whitened(raw_residuals(self.fitted)) ** 2))
 
     @property
     def residual_sd(self) -> float:
         """``sqrt(RSS / (N - D))``, as R and NIST report it."""
         return (
-            float(np.sqrt(self._squares / self.dof))
-            if self.dof > 0 and self.problem.design.censored is None
-            else np.nan
+            float(np.sqrt(self._squares / self.dof)) if self.dof > 0 and self.problem.design.fully_observed else np.nan
         )
 
     @property
@@ -212,7 +225,12 @@ class Fits:
 def fit_title(fit: Fit) -> str:
     design = fit.problem.design
     against = f" against {', '.join(design.columns)}" if 0 < len(design.columns) < 6 else ""
-    return f"{fit.model!r} of {design.y_name}{against}, {fit.n:,} rows"
+    rows = f"{fit.n // design.width:,} rows"
+    if (sides := fit.fitted.response.side) is not None:
+        rows += (
+            f", {int(np.sum((sides[0] != 0) * (1 if design.repeats is None else design.repeats))):,} of them censored"
+        )
+    return f"{fit.model!r} of {design.y_name}{against}, {rows}"
 
 
 def fit_summary(fit: Fit) -> Summary:

@@ -1,8 +1,9 @@
 """Array types, and the switch that computes in float64 without touching the caller's JAX setting."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -39,3 +40,16 @@ def any_along(mask: Mask, axis: int | tuple[int, ...] = 1) -> Mask:
 def quietly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Let NaN and infinity pass without NumPy's warnings, where they stand for a failed member of a batch."""
     return np.errstate(all="ignore")(function)
+
+
+Record = TypeVar("Record")
+
+
+def static(**options: Any) -> Any:
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(record: type[Record]) -> type[Record]:
+    """A frozen dataclass that kernels can take. Fields made with ``static()`` are compiled in; others are arrays."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(record))

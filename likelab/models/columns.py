@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from likelab.models.arrays import Floats
-from likelab.models.containers import labels_of, row_name, unpacked
+from likelab.models.containers import is_categorical, labels_of, listed, row_name, unpacked
 from likelab.models.errors import DataError
 
 DAY = pd.Timedelta(days=1)
@@ -24,6 +24,7 @@ def numbers(
     unit: Any = None,
     scalar: bool = False,
     stacked: bool = False,
+    infinite: bool = False,
 ) -> Floats:
     """A finite float64 copy, in ``unit``; a stack of data sets, which no result keeps, is not copied.
 
@@ -44,6 +45,9 @@ def numbers(
     elif array.dtype.kind not in "fiub":
         array = _from_objects(array.astype(object), values, name, stacked)
     result = np.array(array, dtype=np.float64, order="C", copy=None if stacked else True)
+    if infinite:
+        refuse(np.isnan(result), result, values, name, "but an open end must be written as infinity")
+        return result
     largest = max(result.max(), -result.min())
     if not largest < LARGEST:
         why = "and every value must be finite. Drop or fill missing rows first"
@@ -88,6 +92,28 @@ def _days(dates: np.ndarray, zone: Any, name: str, origins: dict[str, pd.Timesta
         return np.asarray((stamps - origins.setdefault(name, stamps.min())) / DAY)
     except (OverflowError, ValueError) as error:
         raise DataError(f"'{name}' holds dates that are out of range: {error}") from error
+
+
+def _labels(values: Any, name: str) -> pd.Categorical:
+    cells = values if is_categorical(values) else np.atleast_1d(unpacked(values, name, None))
+    if cells.ndim != 1:
+        raise DataError(f"'{name}' must be one column of labels; its shape is {cells.shape}.")
+    missing = np.asarray(pd.isna(cells)) | np.ma.getmask(cells)
+    refuse(missing, np.asarray(cells), values, name, "and every row needs a label. Drop or fill missing rows first")
+    return pd.Categorical(cells)
+
+
+def factor(values: Any, name: str) -> tuple[Floats, pd.Index]:
+    """Each row's position among the levels that occur, and those: in a categorical's own order, or else sorted."""
+    labels = _labels(values, name).remove_unused_categories()
+    return labels.codes.astype(np.float64), labels.categories
+
+
+def codes_among(values: Any, name: str, levels: pd.Index) -> Floats:
+    labels = np.asarray(_labels(values, name))
+    codes = levels.get_indexer(labels)
+    refuse(codes < 0, labels, values, name, f"but the fitted levels are {listed(levels.tolist()):.300}")
+    return codes.astype(np.float64)
 
 
 def one_column(values: Floats, name: str, advice: str = "") -> Floats:

@@ -1,16 +1,16 @@
 """Users' data in, checked float64 arrays out: the design, and the response that goes with it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import lapack
 
 from likelab.models.arrays import Floats
-from likelab.models.columns import numbers, one_column, refuse, same_length
+from likelab.models.columns import factor, numbers, one_column, refuse, same_length
 from likelab.models.containers import (
-    as_table,
     column,
     column_names,
     common_labels,
@@ -18,166 +18,292 @@ from likelab.models.containers import (
     is_table,
     labels_of,
     listed,
-    row_name,
     unit_of,
     unpacked,
 )
+from likelab.models.design import Design
 from likelab.models.errors import DataError
-
-Predictors: TypeAlias = Floats | dict[str, Floats] | None
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """Everything about a data set except its response."""
-
-    n: int
-    x: Predictors = None
-    yerr: Floats | None = None
-    rescale: bool = False
-    censored: Floats | None = None
-    x_name: str = "x"
-    y_name: str = "y"
-    origins: Mapping[str, pd.Timestamp] = field(default_factory=dict)
-    """Dates count as days since these, by column name."""
-    labels: pd.Index | None = None
-    """What the user's table calls the rows."""
-    x_units: Mapping[str, Any] = field(default_factory=dict)
-    y_unit: Any = None
-    """The units that the values came in, to which later ones are converted."""
-    categorical: tuple[str, ...] = ()
-    """The columns of x whose numbers only name categories."""
-
-    def row_name(self, row: int) -> str:
-        return row_name(self.labels, row)
-
-    @property
-    def columns(self) -> dict[str, Floats]:
-        """The predictors, one named column each."""
-        return columns_of(self.x, self.x_name)
-
-    @property
-    def known_noise(self) -> bool:
-        return self.yerr is not None and not self.rescale
-
-    @property
-    def date_notes(self) -> list[str]:
-        return [
-            f"'{name}' is in days since {str(origin.tz_localize(None)).removesuffix(' 00:00:00')}"
-            f"{' UTC' if origin.tz else ''}."
-            for name, origin in self.origins.items()
-        ]
-
-    def new_predictors(self, x: Any) -> Predictors:
-        """Read new values of ``x`` into the form that the fitted ones have."""
-        if self.x is None:
-            raise DataError("This fit has no x, so it cannot be given new values of x.")
-        origins = dict(self.origins)
-
-        def read(values: Any, name: str) -> Floats:
-            return numbers(values, name, origins, unit=self.x_units.get(name), scalar=True)
-
-        fresh: Predictors
-        if isinstance(self.x, dict):
-            table = self._new_table(x, list(self.x))
-            common_labels((name, labels_of(column(table, name))) for name in self.x)
-            fresh = {name: one_column(read(column(table, name), name), name) for name in self.x}
-        elif self.x.ndim == 1:
-            x = as_table(x, [self.x_name])
-            fresh = one_column(read(column(x, self.x_name) if is_table(x) else x, self.x_name), self.x_name)
-        else:
-            fresh = read(x, self.x_name)
-            fresh = fresh.reshape(-1, 1) if self.x.shape[1:] == (1,) and fresh.ndim == 1 else np.atleast_2d(fresh)
-            if fresh.shape[1:] != self.x.shape[1:]:
-                raise DataError(f"The new x has shape {fresh.shape}, but the fitted x has shape {self.x.shape}.")
-        if origins.keys() != self.origins.keys():
-            raise DataError("The new x holds dates, but the fitted x held numbers.")
-        same_length(columns_of(fresh, self.x_name))
-        return fresh
-
-    def _new_table(self, x: Any, names: list[str]) -> Any:
-        """New values by column name. Those without names are in the order of the fitted columns."""
-        if is_table(x := as_table(x, names)):
-            return x
-        if len(names) == 1:
-            return {names[0]: x}
-        cells = np.atleast_2d(unpacked(x, "x", None))
-        if cells.shape[1:] != (len(names),):
-            raise DataError(f"The new x needs the columns {listed(names)}; its shape is {cells.shape}.")
-        return dict(zip(names, cells.T, strict=True))
-
-    def check_paired(self, name: str, values: Any, yerr: Any) -> None:
-        """Refuse errors whose labels are not those of the new values, or with none given, of the fitted rows."""
-        common_labels([(name, self.labels if values is None else labels_of(values)), ("yerr", labels_of(yerr))])
+from likelab.models.limits import MAX_COUNT, MAX_DENSE_ROWS, MAX_RESPONSES
+from likelab.models.response import ABOVE, BELOW, Response, between
 
 
-def columns_of(x: Predictors, name: str = "x") -> dict[str, Floats]:
-    if x is None or isinstance(x, dict):
-        return x or {}
-    if x.ndim == 1:
-        return {name: x}
-    return {f"{name}{k + 1}": column for k, column in enumerate(x.reshape(len(x), -1).T)}
+class Data(TypedDict, total=False):
+    """The arguments that give a model its data. ``fit`` describes them."""
+
+    y: Any
+    x: Any
+    data: Any
+    yerr: Any
+    ycov: Any
+    xerr: Any
+    rescale: bool
+    censored: Any
+    between: Any
+    truncated: Any
+    counts: Any
+    cluster: Any
+
+
+# Pairs of arguments that cannot be given together, and why.
+_CORRELATED = "correlated rows have no likelihood of their own"
+CONFLICTS = {
+    ("y", "between"): "between stands in place of y",
+    ("censored", "between"): "an infinite end of between already censors a row",
+    ("yerr", "ycov"): "the errors belong on the covariance's diagonal",
+    **{("ycov", other): _CORRELATED for other in ("censored", "between", "truncated", "counts", "cluster", "xerr")},
+    **{("xerr", other): "the true x is found from an observed y" for other in ("censored", "between", "truncated")},
+}
 
 
 def read_data(
-    y: Any, x: Any, data: Any, yerr: Any, rescale: bool, censored: Any, *, many: bool = False
-) -> tuple[Design, Floats]:
-    """Check a data set, or with ``many`` a stack of them, and split it into its design and its response."""
-    if y is None:
-        raise DataError("No y was given. Pass y=values, or data=table with y='column'.")
-    y, y_name = resolve(y, data, "y")
-    response = numbers(y, y_name, unit=unit_of(y), stacked=many)
-    if not many:
-        response = one_column(response, y_name, " Many data sets go to fit_many.")
-    elif response.ndim != 2:
-        raise DataError(f"y must have a row for each data set (R x N); its shape is {response.shape}.")
-    labels = labels_of(y, -1 if many else 0)
-    return read_design(x, response.shape[-1], data, yerr, rescale, censored, y_name, labels, unit_of(y)), response
+    given: Data, factors: Sequence[str] = (), *, many: bool = False, n: int | None = None
+) -> tuple[Design, Response | None]:
+    """Check a data set, or with ``many`` a stack of them, and split it into its design and its response.
 
-
-def read_design(
-    x: Any,
-    n: int | None,
-    data: Any = None,
-    yerr: Any = None,
-    rescale: bool = False,
-    censored: Any = None,
-    y_name: str = "y",
-    labels: pd.Index | None = None,
-    y_unit: Any = None,
-) -> Design:
-    """Check the predictors, errors and censoring of ``n`` rows. Without ``n``, ``x`` gives the number."""
-    origins: dict[str, pd.Timestamp] = {}
-    x, x_name = resolve(x, data, "x")
-    names = column_names(x)
-    given = {str(name): column(x, name) for name in names} if names is not None else {} if x is None else {x_name: x}
-    units = {name: unit_of(values) for name, values in given.items()}
-    read = {name: numbers(values, name, origins, unit=units[name]) for name, values in given.items()}
-    if names is not None:
-        read = {name: one_column(values, name) for name, values in read.items()}
-    if n is None and not read:
-        raise DataError("Give x, or the number of rows n.")
-    n = same_length(read, None if n is None else (y_name, n))
-    if not isinstance(rescale, int | np.bool):
-        raise DataError(f"rescale must be True or False, not {rescale!r:.80}.")
-    if rescale and yerr is None:
-        raise DataError("rescale=True makes yerr relative, but no yerr was given.")
-    others = [resolve(yerr, data, "yerr"), resolve(censored, data, "censored")]
-    by_row = [*given.items(), *((name, values) for values, name in others)]
-    return Design(
-        n,
-        read if names is not None else read.get(x_name),
-        read_errors(yerr, n, data, y_unit),
-        bool(rescale),
-        _censoring(censored, n, data),
-        x_name,
-        y_name,
-        origins,
-        common_labels([(y_name, labels), *((name, labels_of(values)) for name, values in by_row)]),
-        units,
-        y_unit,
-        tuple(name for name, values in given.items() if is_categorical(values)),
+    ``factors`` names columns of labels, which join x. With no response, ``n`` or x gives the number of rows.
+    """
+    if unknown := given.keys() - Data.__annotations__.keys():
+        raise TypeError(
+            f"There is no argument {listed(sorted(unknown))}. The data go in {listed(Data.__annotations__)}."
+        )
+    for (one, other), why in CONFLICTS.items():
+        if given.get(one) is not None and given.get(other) is not None:
+            raise DataError(f"{one} and {other} cannot be given together: {why}.")
+    reader = _Reader(given)
+    design, y = reader.response(many, n)
+    design = reader.with_noise(reader.with_predictors(design, factors))
+    if given.get("censored") is not None:
+        if y is None:
+            raise DataError("censored needs the y whose limits it marks. In a study, use censor_at.")
+        sides = reader.by_observation("censored", given["censored"], design)
+        reader.refuse(~np.isin(sides, (-1, 0, 1)), "but censored must be 1 (above), -1 (below) or 0")
+        y = Response(y.values, np.broadcast_to(sides, y.values.shape)) if sides.any() else y
+    if y is not None and design.xerr is not None:
+        (measured,) = (values for name, values in design.columns.items() if name not in design.levels)
+        y = Response(y.values, x=np.broadcast_to(measured, y.values.shape))
+    design = dataclasses.replace(
+        design,
+        censoring=None if y is None or y.side is None else y[0] if many else y,
+        window=reader.window(design, y),
+        counts=reader.counts(design),
+        cluster=reader.cluster(design),
+        table=given.get("data"),
     )
+    return dataclasses.replace(design, labels=common_labels(reader.labelled)), y
+
+
+def censored_at(design: Design, limits: Any, data: Any = None) -> Design:
+    """The design whose replicates are censored above these limits."""
+    if design.censoring is not None or design.parts or design.xerr is not None or design.decorrelation is not None:
+        raise DataError("censor_at needs one data set of independent rows, with no xerr, that is not censored already.")
+    limits = _Reader({"data": data}).by_observation("censor_at", limits, design, design.y_unit, infinite=True)
+    return dataclasses.replace(design, censoring=Response(limits, np.full(design.n, float(ABOVE))))
+
+
+class _Reader:
+    """Reads the arguments one by one, and collects their row labels, which must agree."""
+
+    def __init__(self, given: Data) -> None:
+        self.given, self.data = given, given.get("data")
+        self.labelled: list[tuple[str, pd.Index | None]] = []
+        self._last: tuple[Any, ...] = ()
+
+    def refuse(self, bad: np.ndarray, why: str) -> None:
+        """Name the first bad row of the argument that was read last."""
+        values, source, name = self._last
+        refuse(bad.reshape(values.shape), values, source, name, why)
+
+    def by_observation(self, role: str, value: Any, design: Design, unit: Any = None, infinite: bool = False) -> Floats:
+        """One number for all, or one for each row, each response or each observation."""
+        value, name = resolve(value, self.data, role)
+        values = numbers(value, name, unit=unit, scalar=True, infinite=infinite)
+        if isinstance(value, list | tuple) or np.ndim(value):
+            if design.responses and values.shape == (design.width,) != (design.rows,):
+                values = np.broadcast_to(values, design.y_shape)
+            else:
+                self.labelled.append((name, labels_of(value)))
+            if values.shape != design.y_shape:
+                values = one_column(values, name)
+                same_length({name: values}, ("the data", design.rows))
+        values = np.broadcast_to(values.reshape(len(values), -1), (design.rows, design.width))
+        self._last = values, value, name
+        return values.flatten()
+
+    def ends(self, role: str, design: Design) -> tuple[Floats, Floats]:
+        pair = self.given.get(role)
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise DataError(f"{role} must be (low, high), with None for an open end; it is {pair!r:.80}.")
+        high, low = (
+            self.by_observation(f"{role}[{k}]", open_end if pair[k] is None else pair[k], design, design.y_unit, True)
+            for k, open_end in ((1, np.inf), (0, -np.inf))
+        )
+        self.refuse(
+            (low > high) | (low == np.inf) | (high == -np.inf), f"but the low end of {role} is above its high end"
+        )
+        return low, high
+
+    def response(self, many: bool, n: int | None) -> tuple[Design, Response | None]:
+        if (pair := self.given.get("between")) is not None:
+            ends = [resolve(end, self.data, "between")[0] for end in (pair if isinstance(pair, list | tuple) else ())]
+            lengths = [len(end) for end in ends if hasattr(end, "__len__") and getattr(end, "ndim", 1) > 0]
+            if many or not lengths:
+                raise DataError("between must be (low, high), with one value a row in at least one, for one data set.")
+            design = Design(lengths[0], y_unit=next(filter(None, map(unit_of, ends)), None))
+            low, high = self.ends("between", design)
+            self.refuse(np.isinf(low) & np.isinf(high), "and its high end is open too, so it says nothing. Drop it")
+            return design, Response(low) if (low == high).all() else between(low, high)
+        if self.given.get("y") is None:
+            return Design(n or 0, y_name="n" if n else "y"), None
+        y, name = resolve(self.given["y"], self.data, "y")
+        names, unit = column_names(y), unit_of(y)
+        self.labelled.append((name, labels_of(y, -1 if many else 0)))
+        if isinstance(y, dict) and not many:
+            columns = {key: one_column(numbers(part, key), key) for key, part in y.items()}
+            same_length(columns)
+            self.labelled += [(key, labels_of(part)) for key, part in y.items()]
+            y = np.column_stack(list(columns.values()))
+        is_complex = not many and (cells := unpacked(y, name, unit)).dtype.kind == "c"
+        if is_complex:
+            cells = one_column(np.atleast_1d(cells), name)
+            y, names = np.ma.column_stack([cells.real, cells.imag]), ["real", "imaginary"]
+        values = numbers(y, name, unit=unit, stacked=many)
+        if many and values.ndim != 2:
+            raise DataError(f"y must have a row for each data set (R x N); its shape is {values.shape}.")
+        if many or values.ndim != 2 or values.shape[1] == 1:
+            values = values if many else one_column(values, name, " Several responses are N x K.")
+            return Design(values.shape[-1], y_name=name, y_unit=unit), Response(values)
+        if values.shape[1] > MAX_RESPONSES:
+            raise DataError(
+                f"y has {values.shape[1]:,} columns, and the limit is {MAX_RESPONSES}. Many data sets go to fit_many."
+            )
+        responses = tuple(map(str, names or (f"{name}[{k}]" for k in range(values.shape[1]))))
+        design = Design(values.size, y_name=name, y_unit=unit, responses=responses, is_complex=is_complex)
+        return design, Response(values.ravel())
+
+    def with_predictors(self, design: Design, factors: Sequence[str]) -> Design:
+        origins: dict[str, pd.Timestamp] = {}
+        x, x_name = resolve(self.given.get("x"), self.data, "x")
+        names = column_names(x)
+        given = (
+            {str(name): column(x, name) for name in names} if names is not None else {} if x is None else {x_name: x}
+        )
+        own_x = tuple(given) if names is not None else None if x is None else x_name
+        if factors and self.data is None and not given.keys() >= set(factors):
+            raise DataError(f"The model takes {listed(factors)} from a table. Pass the table as data=.")
+        given |= {name: column(self.data, name) for name in factors if name not in given}
+        coded = {name: factor(given[name], name) for name in factors}
+        units = {name: unit_of(values) for name, values in given.items()}
+        read = {
+            name: coded[name][0] if name in coded else numbers(values, name, origins, unit=units[name])
+            for name, values in given.items()
+        }
+        if names is not None:
+            read = {name: one_column(values, name) for name, values in read.items()}
+        if not (design.n or read):
+            raise DataError("No y was given. Pass y=values, or data=table with y='column'; or to simulate, x or n.")
+        self.labelled += [(name, labels_of(values)) for name, values in given.items()]
+        return dataclasses.replace(
+            design,
+            n=same_length(read, (design.y_name, design.rows) if design.n else None) * design.width,
+            x=read if names is not None or factors else read.get(x_name),
+            x_name=x_name,
+            origins=origins,
+            x_units=units,
+            categorical=tuple(name for name, values in given.items() if is_categorical(values)),
+            levels={name: levels for name, (_, levels) in coded.items()},
+            own_x=own_x if factors else None,
+        )
+
+    def with_noise(self, design: Design) -> Design:
+        given, rescale, read = self.given, self.given.get("rescale", False), {}
+        if not isinstance(rescale, int | np.bool):
+            raise DataError(f"rescale must be True or False, not {rescale!r:.80}.")
+        if given.get("yerr") is not None:
+            yerr = resolve(given["yerr"], self.data, "yerr")[0]
+            if design.is_complex and np.iscomplexobj(yerr):
+                yerr = np.stack([np.real(yerr), np.imag(yerr)], axis=-1) * np.ones(design.y_shape)
+            read["yerr"] = self.by_observation(
+                "yerr", yerr if design.is_complex else given["yerr"], design, design.y_unit
+            )
+            self.refuse(read["yerr"] <= 0, "but yerr is a standard deviation and must be greater than 0")
+        if given.get("ycov") is not None:
+            self.labelled += [("ycov", labels_of(given["ycov"], axis)) for axis in (0, -1)]
+            read["decorrelation"] = _decorrelation(given["ycov"], design)
+        if rescale and not read:
+            raise DataError("rescale=True makes yerr or ycov relative, but no yerr was given.")
+        if given.get("xerr") is not None:
+            predictors = [name for name in design.columns if name not in design.levels]
+            if "yerr" not in read or len(predictors) != 1 or design.responses:
+                raise DataError("xerr needs one predictor and one response, and yerr beside it.")
+            read["xerr"] = self.by_observation("xerr", given["xerr"], design, design.x_units.get(predictors[0]))
+            self.refuse(read["xerr"] < 0, "but xerr is a standard deviation and cannot be negative")
+        return dataclasses.replace(design, rescale=bool(rescale), **read) if read else design  # type: ignore[arg-type]
+
+    def window(self, design: Design, y: Response | None) -> tuple[Floats, Floats] | None:
+        if self.given.get("truncated") is None:
+            return None
+        low, high = self.ends("truncated", design)
+        self.refuse(low == high, "and so is the high end of truncated, which leaves no window")
+        if y is not None:
+            least = np.where(y.side == BELOW, low, y.values)
+            greatest = np.where(y.side == ABOVE, high, y.values if y.upper is None else y.upper)
+            empty = (least >= greatest) & (y.side is not None and y.side != 0)
+            if (outside := (least < low) | (greatest > high) | empty).any():
+                place = tuple(np.argwhere(outside)[0])
+                raise DataError(
+                    f"'{design.y_name}' is {y.values[place]:g} in {design.row_name(place[-1])}, outside its window of "
+                    f"{low[place[-1]]:g} to {high[place[-1]]:g}, where truncated says that it could not be seen."
+                )
+        return None if np.isinf(low).all() and np.isinf(high).all() else (low, high)
+
+    def counts(self, design: Design) -> Floats | None:
+        if self.given.get("counts") is None:
+            return None
+        counts = self.by_observation("counts", self.given["counts"], Design(design.rows))
+        self.refuse((counts < 0) | (counts % 1 != 0), "but counts must be whole numbers, and not negative")
+        if not 0 < counts.sum() <= MAX_COUNT:
+            raise DataError(
+                f"The counts add up to {counts.sum():g}; they need one row, and the limit is {MAX_COUNT:g}."
+            )
+        return None if (counts == 1).all() else counts
+
+    def cluster(self, design: Design) -> np.ndarray | None:
+        if self.given.get("cluster") is None:
+            return None
+        labels, name = resolve(self.given["cluster"], self.data, "cluster")
+        codes, levels = factor(labels, name)
+        same_length({name: codes}, ("the data", design.rows))
+        self.labelled.append((name, labels_of(labels)))
+        if len(levels) < 2:
+            raise DataError(f"'{name}' has only one cluster, but errors come from the differences among clusters.")
+        return codes.astype(int)
+
+
+def _decorrelation(ycov: Any, design: Design) -> Floats:
+    if design.n > MAX_DENSE_ROWS:
+        raise DataError(
+            f"ycov is for {design.n:,} rows, and the limit is {MAX_DENSE_ROWS:,}. lk.AR1 has no such limit."
+        )
+    matrix = numbers(ycov, "ycov", unit=None if design.y_unit is None else design.y_unit**2)
+    if matrix.shape != (design.n, design.n):
+        raise DataError(
+            f"ycov must have the shape ({design.n}, {design.n}), one row for each y; it has {matrix.shape}."
+        )
+    variances = matrix.diagonal()
+    refuse(variances <= 0, variances, ycov, "ycov", "on its diagonal, so it is not positive definite")
+    errors = np.sqrt(variances)
+    correlation = matrix / errors / errors[:, None]
+    if (uneven := np.abs(correlation - correlation.T) > 1e-6).any():
+        i, j = np.argwhere(uneven)[0]
+        raise DataError(
+            f"ycov is not symmetric: entry ({i}, {j}) is {matrix[i, j]:g}, and ({j}, {i}) is {matrix[j, i]:g}."
+        )
+    lower, failed = lapack.dpotrf((correlation + correlation.T) / 2, lower=True, clean=True)
+    # Below this share of a row's variance, what the earlier rows leave of it is only rounding.
+    if failed or lower.diagonal().min() ** 2 < 1e-14:
+        row = failed - 1 if failed else int(lower.diagonal().argmin())
+        raise DataError(f"ycov is not positive definite: the rows before it leave {design.row_name(row)} no variance.")
+    return lapack.dtrtri(lower, lower=True)[0] / errors
 
 
 def read_errors(yerr: Any, n: int, data: Any = None, unit: Any = None) -> Floats | None:
@@ -198,16 +324,6 @@ def read_readings(values: Any, unit: Any) -> Floats:
     return one_column(numbers(values, "y", unit=unit, scalar=True), "y")
 
 
-def _censoring(censored: Any, n: int, data: Any) -> Floats | None:
-    if censored is None:
-        return None
-    censored, name = resolve(censored, data, "censored")
-    sides = one_column(numbers(censored, name), name)
-    same_length({name: sides}, ("the data", n))
-    refuse(~np.isin(sides, (-1, 0, 1)), sides, censored, name, "but censored must be 1 (above), -1 (below) or 0")
-    return sides if sides.any() else None
-
-
 def resolve(value: Any, data: Any, role: str) -> tuple[Any, str]:
     """Swap column names for their columns, and find a label for the result."""
     several = isinstance(value, list | tuple | pd.Index) and len(value) and all(isinstance(item, str) for item in value)
@@ -215,9 +331,9 @@ def resolve(value: Any, data: Any, role: str) -> tuple[Any, str]:
         raise DataError(f"{role}={value!r} is text. To name a column, pass the table as data=.")
     if isinstance(value, str):
         return column(data, value), value
-    if several and data is not None and role == "x":
+    if several and data is not None and role in ("x", "y"):
         if len(set(value)) < len(value):
-            raise DataError(f"x names a column twice: {listed(value)}.")
+            raise DataError(f"{role} names a column twice: {listed(value)}.")
         return {name: column(data, name) for name in value}, role
     name = None if is_table(value) else getattr(value, "name", None)
     return value, name if isinstance(name, str) and name else role

@@ -41,6 +41,11 @@ class Parameter:
     start: Floats
     low: Floats
     high: Floats
+    copy_of: tuple[str, str] | None = None
+    """For one of several copies, such as ``vmax[treated]``: the function's own name for it, and its level."""
+
+    def copy(self, level: object) -> "Parameter":
+        return Parameter(f"{self.name}[{level}]", self.start, self.low, self.high, (self.name, str(level)))
 
     @classmethod
     def checked(cls, name: str, start: Any, bounds: Any = None) -> "Parameter":
@@ -84,13 +89,38 @@ class Layout:
     def high(self) -> Floats:
         return np.concatenate([parameter.high.ravel() for parameter in self.parameters])
 
+    @functools.cached_property
+    def copies(self) -> dict[str, dict[str, str]]:
+        """For each argument that has a copy for each level: the copies' names, by level."""
+        found: dict[str, dict[str, str]] = {}
+        for parameter in self.parameters:
+            if parameter.copy_of:
+                found.setdefault(parameter.copy_of[0], {})[parameter.copy_of[1]] = parameter.name
+        return found
+
+    def _by_name(self, values: Mapping[str, Any], what: str) -> dict[str, Any]:
+        """A value for an argument with copies is one for all, a list in the order of the levels, or a dict by level."""
+        named = {}
+        for name, value in dict(values).items():
+            if (copies := self.copies.get(name)) is None:
+                named[name] = value
+            elif hasattr(value, "keys"):
+                named |= {f"{name}[{level}]": item for level, item in dict(value).items()}
+            elif np.shape(value) == self.shapes[next(iter(copies.values()))]:
+                named |= dict.fromkeys(copies.values(), value)
+            elif np.shape(value)[:1] == (len(copies),):
+                named |= dict(zip(copies.values(), value, strict=True))
+            else:
+                raise ModelError(f"{what} must give '{name}' one value, or one for each of {quoted(copies)}.")
+        return named
+
     def split(self, theta: Array) -> dict[str, Array]:
         return dict(zip(self.shapes, split(theta, self.shapes.values()), strict=True))
 
     def by_label(self, values: Mapping[str, Any], what: str) -> dict[str, Floats]:
         """Spread values given by name, or by label, over the labels. Extra leading axes are kept."""
         spread = {}
-        for name, value in dict(values).items():
+        for name, value in self._by_name(values, what).items():
             shape = self.shapes.get(name, ())
             if name not in self.shapes and name not in self.labels:
                 raise ModelError(f"{what} names '{name}', but the free parameters are {quoted(self.shapes)}.")

@@ -6,10 +6,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from likelab.models.arrays import Array, Floats
+from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
-from likelab.models.kinds.base import Function, arguments_of
-from likelab.models.parameters import Layout, labels_of, quoted
+from likelab.models.kinds.base import Function, Parameters, arguments_of
+from likelab.models.parameters import labels_of, quoted
 from likelab.models.tracing.traced import Traced
 from likelab.models.tracing.user_code import trace_user_code
 
@@ -22,11 +22,16 @@ class Quantities:
     """From the vector of parameters to the vector of parameters and then quantities."""
 
 
-def trace_quantities(functions: Mapping[str, Function], layout: Layout, fixed: Mapping[str, Floats]) -> Quantities:
+def trace_quantities(functions: Mapping[str, Function], parameters: Parameters) -> Quantities:
+    layout, fixed, everything = parameters
+    levels: dict[str, list[str]] = {name: list(copies) for name, copies in everything.copies.items()}
     shapes: dict[str, tuple[int, ...]] = {}
 
     def extended(theta: Array) -> Array:
         known: dict[str, Any] = layout.split(theta) | {name: jnp.asarray(value) for name, value in fixed.items()}
+        for name, copies in everything.copies.items():
+            if len({known[own].shape for own in copies.values()}) == 1:
+                known[name] = jnp.stack([known[own] for own in copies.values()])
         for name, function in functions.items():
             if name in known:
                 raise ModelError(f"The quantity '{name}' has the name of a parameter. Give it another.")
@@ -35,7 +40,14 @@ def trace_quantities(functions: Mapping[str, Function], layout: Layout, fixed: M
                 raise ModelError(f"The quantity '{name}' takes {quoted(unknown)}, but there are only {quoted(known)}.")
             known[name] = jnp.asarray(function(**{k: v for k, v in known.items() if takes_any or k in names}), float)
             shapes[name] = known[name].shape
+            # A quantity with a value for each copy of its arguments is named by their levels.
+            if sources := [levels[k] for k in names if k in levels and shapes[name] == (len(levels[k]),)]:
+                levels[name] = sources[0]
         return jnp.concatenate([theta, *(known[name].ravel() for name in functions)])
 
     function = trace_user_code(extended, f"A derived quantity ({quoted(functions)})", layout.start)
-    return Quantities(shapes, [label for name, shape in shapes.items() for label in labels_of(name, shape)], function)
+    labels = [
+        [f"{name}[{level}]" for level in levels[name]] if name in levels else labels_of(name, shape)
+        for name, shape in shapes.items()
+    ]
+    return Quantities(shapes, [label for own in labels for label in own], function)

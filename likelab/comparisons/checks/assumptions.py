@@ -7,7 +7,7 @@ chance of any false alarm at ``FALSE_ALARM``, for every model and at every sampl
 
 import contextlib
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,12 +21,12 @@ from likelab.inference.estimation import route_for
 from likelab.inference.fitted import Fitted
 from likelab.inference.information.sandwich import sandwich_root
 from likelab.inference.resampling.replicates import refits
-from likelab.inference.results import Fit
+from likelab.inference.results import Fit, raw_residuals
 from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import MAXIMA
 from likelab.models.advice import advice
 from likelab.models.arrays import EPS, Array, Floats, quietly
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.terms.independent import Independent
 
 FALSE_ALARM = 0.03
 REPLICATES, FEWEST = 999, 39
@@ -38,9 +38,9 @@ REPAIRABLE = ("uneven noise", "heavy tails", "skewed noise", "misfit", "sandwich
 
 
 @kernel
-def _standard_residuals(likelihood: Likelihood, z: Array, y: Array) -> Array:
+def _standard_residuals(term: Any, z: Array, y: Array) -> Array:
     """Normal scores for a continuous law with a cdf, since those exist whatever its tails; otherwise Pearson's."""
-    law = likelihood.distribution(z)
+    law = term.distribution(z)
     if not (isinstance(law, dist.Normal) or law.support.is_discrete):
         with contextlib.suppress(NotImplementedError):
             return ndtri(jnp.clip(law.cdf(y), EPS, 1 - EPS))
@@ -52,11 +52,13 @@ def _standard_residuals(likelihood: Likelihood, z: Array, y: Array) -> Array:
 def _residuals(fitted: Fitted) -> Floats:
     """B x N, with a spread of about 1 under the model. NaN where it has no cdf and no moments."""
     problem, z = fitted.problem, fitted.solution.z
-    if not problem.basis:
-        return _standard_residuals(problem.likelihood, z, fitted.objective.data, work=problem.design.n)
+    if not problem.linear and not (type(problem.term) is Independent and problem.design.fully_observed):
+        return fitted.objective.residuals(z)
+    if not problem.linear:
+        return _standard_residuals(problem.term, z, fitted.objective.data, work=problem.design.n)
     scale = z[:, -1:] if problem.has_noise else problem.fixed_noise
     residuals = least_squares.residuals_at(problem, fitted.y, z) / scale
-    return residuals if problem.design.yerr is None else residuals / problem.design.yerr
+    return problem.design.whitened(residuals)
 
 
 def _smooth_shapes(axis: Floats, count: int) -> Floats:
@@ -79,10 +81,10 @@ class _Statistics:
 
     @classmethod
     def of(cls, fit: Fit) -> "_Statistics":
-        y, problem = fit.y, fit.problem
+        y, problem = fit.fitted.y[0], fit.problem
         axes = {f"'{name}'": column for name, column in list(problem.design.columns.items())[:MOST_AXES]}
         count = min(problem.size + 2, (fit.n + problem.size) // 2) if len(axes) == 1 else 3
-        if len(axes) > 1 and np.isfinite(mean := y - fit.residuals).all():
+        if len(axes) > 1 and np.isfinite(mean := y - raw_residuals(fit.fitted)).all():
             axes["the fitted mean"] = mean
 
         def monotone(values: Floats) -> bool:
@@ -138,7 +140,7 @@ class Assumptions(NamedTuple):
 @quietly
 def examine(case: Case) -> Assumptions:
     """Raises ``Unavailable`` where the diagnostics cannot be calibrated."""
-    problem, fitted = case.problem, case.maximum
+    problem, fitted = case.problem.expansion[0], case.maximum.expanded
     source = source_at_estimate(case)
     if fitted.solution.cause[0] not in MAXIMA:
         raise Unavailable("the likelihood has no maximum")

@@ -86,7 +86,7 @@ class Case:
         """The autodiff route's answer."""
         if self.fit.method == "autodiff":
             return self.fit.fitted
-        y = self.fit.fitted.y
+        y = self.fit.fitted.response
         return Fitted(self.problem, y, estimate(self.problem, y, "autodiff"), "autodiff")
 
     @property

@@ -62,8 +62,8 @@ def analytic(case: Case, evidence: Evidence) -> None:
 
 
 def _built_in_closed_form(case: Case, evidence: Evidence) -> None:
-    problem, y = case.problem, case.fit.fitted.y
-    closed = Fitted(problem, y, least_squares.solve(problem, y), "analytic")
+    problem, y = case.problem, case.fit.fitted.response
+    closed = Fitted(problem, y, least_squares.solve(problem, y.values), "analytic")
     evidence.estimates["analytic"] = closed.values[0]
     evidence.stderrs["analytic"] = closed.errors(closed.solution.root)[0]
     if not closed.solution.ok[0]:
@@ -92,10 +92,14 @@ def _loglik_in_users_units(closed: Fitted) -> Check:
     residuals, blur = Doubled(closed.y[0]), np.zeros(design.n)
     for part in parts:
         residuals, blur = residuals - part, blur + EPS * np.abs(part.high)
-    scale = (theta[-1] if problem.has_noise else problem.fixed_noise) * (1.0 if design.yerr is None else design.yerr)
-    rows = -((residuals.high / scale) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * scale)
-    gap = abs(float(rows.sum() - closed.solution.loglik[0]))
-    tolerance = 1e-9 * float(np.abs(rows).sum()) + float(np.sum((blur / scale) ** 2))
+    scale = theta[-1] if problem.has_noise else problem.fixed_noise
+    costs = [
+        np.sum(design.whitened(residuals.high / scale) ** 2) / 2,
+        problem.n * np.log(np.sqrt(2 * np.pi) * scale),
+        design.log_errors,
+    ]
+    gap = abs(float(sum(costs) + closed.solution.loglik[0]))
+    tolerance = 1e-9 * float(np.abs(costs).sum()) + float(np.sum(design.whitened(blur / scale) ** 2))
     return Check("log-likelihood in the user's units", gap, tolerance, f"the log-likelihoods differ by {gap:.3g}")
 
 
@@ -142,7 +146,7 @@ def _derived_covariance(case: Case, evidence: Evidence) -> None:
 def autodiff(case: Case, evidence: Evidence) -> None:
     found, problem = case.optimised, case.problem
     evidence.estimates["autodiff"] = found.values[0]
-    if problem.basis or not found.solution.ok[0] or problem.load * problem.size**2 > MOST_SEARCH_WORK:
+    if problem.basis or not found.solution.ok[0] or problem.cost * problem.size**2 > MOST_SEARCH_WORK:
         return
     others = restart(found.objective, solver.starts(found.objective), tries=16, screened=256, steps=60)[0]
     higher = others.converged & (others.value > found.solution.loglik[0] + SAME_HEIGHT + case.slack)
@@ -215,7 +219,7 @@ def profile(case: Case, evidence: Evidence) -> None:
     problem, solution = case.problem, case.subject.solution
     if not np.isfinite(solution.loglik[0]) or solution.cause[0] == Cause.STALLED:
         raise Unavailable("the likelihood has no known maximum to profile from")
-    if problem.load * problem.size**3 > MOST_PROFILE_WORK:
+    if problem.cost * problem.size**3 > MOST_PROFILE_WORK:
         raise Unavailable(f"profiling every parameter of so large a fit takes minutes; {advice().intervals} does it")
     found = interval_methods.table(case.subject, case.level, "profile", 0, case.seed)
     evidence.intervals["profile"] = found.lower, found.upper
@@ -229,7 +233,7 @@ def profile(case: Case, evidence: Evidence) -> None:
 
 def _profile_of_weights(case: Case, lower: Floats, upper: Floats) -> Check:
     """In a linear model the likelihood ratio of a weight is ``N log(1 + u**2 / N)``, with u in Hessian errors."""
-    fitted, n, cutoff = case.maximum, case.problem.design.n, pivots.normal_quantile(case.level)
+    fitted, n, cutoff = case.maximum, case.problem.n, pivots.normal_quantile(case.level)
     weights = slice(case.problem.size - case.problem.has_noise)
     estimate, error = fitted.values[0, weights], fitted.errors(fitted.solution.root)[0, weights]
     half = np.sqrt(n * np.expm1(cutoff**2 / n)) if case.problem.has_noise else cutoff

@@ -21,7 +21,7 @@ def posterior(case: Case, evidence: Evidence) -> None:
         raise Unavailable("the likelihood has no known maximum to start the sampler from")
     if case.rounding > 1e-4:
         raise Unavailable("the noise is too near the rounding of y to be sampled")
-    draws = DRAWS if case.linear else int(min(BUDGET / (problem.load * problem.size), DRAWS)) // 100 * 100
+    draws = DRAWS if case.linear else int(min(BUDGET / (problem.cost * problem.size), DRAWS)) // 100 * 100
     if draws < FEWEST_DRAWS:
         raise Unavailable(f"sampling so large a problem takes minutes; {advice().posterior} does it")
     try:
@@ -65,7 +65,7 @@ def _exact_posterior(case: Case, result: Draws) -> Check:
     normal = np.concatenate([marginal[..., :weights], combined[..., :weights]], axis=-1)
     names += [f"whitened weight {k}" for k in range(weights)]
     if problem.has_noise:
-        squares = problem.design.n * (solution.theta[0, -1] / result.theta[..., -1:]) ** 2
+        squares = problem.n * (solution.theta[0, -1] / result.theta[..., -1:]) ** 2
         chances = np.concatenate([special.stdtr(problem.dof, normal), special.chdtr(problem.dof, squares)], axis=-1)
         normal, names = special.ndtri(chances), [*names, f"'{problem.model.noise}'"]
     terms = np.concatenate([normal, (normal**2 - 1) / np.sqrt(2)], axis=-1)

@@ -28,7 +28,7 @@ def refit_cost(problem: Problem) -> float:
         return n * (30.0 + 2 * size)
     # A curve's derivatives take several arrays of rows x parameters, which is slow once they leave the cache.
     spills = problem.least_squares and n * size > 500_000
-    return size * (problem.load * (130.0 + size + 450 * spills) + 3000.0)
+    return size * (problem.cost * (130.0 + size + 450 * spills) + 3000.0)
 
 
 def source_at_estimate(case: Case) -> Source:
@@ -98,7 +98,7 @@ def _exact_moments(case: Case, source: Source, count: int) -> Check:
     scores = [*standard.sum(axis=1) / np.sqrt(count), *_chi_square_score((standard**2).sum(axis=1), count)]
     labels = [f"the {moment} of whitened weight {k}" for moment in ("mean", "variance") for k in range(weights)]
     if problem.has_noise:
-        squares = problem.design.n * np.sum((z[:, -1] / source.z[-1]) ** 2)
+        squares = problem.n * np.sum((z[:, -1] / source.z[-1]) ** 2)
         scores.append(_chi_square_score(squares, count * problem.dof))
         labels.append("the mean of the ML variance")
     return monte_carlo_check("simulated = exact moments", np.array(scores), labels)
@@ -115,8 +115,8 @@ def _exact_coverage(case: Case, run: Run) -> Check:
 def _score_moments(case: Case, source: Source, count: int) -> Check:
     """In any regular model the score has mean 0 and variance equal to the information, if sampler and density agree."""
     problem, root = case.problem, case.subject.solution.root
-    count = min(count, max(ENOUGH, 20_000_000 // (problem.load * problem.size)))
-    objective = Objective.of(problem, source.draw(0, count)).fixing(np.ones(problem.size, bool))
+    count = min(count, max(ENOUGH, 20_000_000 // (problem.cost * problem.size)))
+    objective = Objective.of(source.expanded, source.draw(0, count)).fixing(np.ones(problem.size, bool))
     local = objective.local(np.tile(source.z, (count, 1)), np.repeat(root, count, axis=0))
     terms = np.hstack([local.score, local.score**2 - local.information.diagonal(axis1=1, axis2=2)])
     centred = (terms - terms.mean(axis=0)) / terms.std(axis=0)

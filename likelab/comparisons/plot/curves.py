@@ -17,7 +17,7 @@ from likelab.inference.prediction.bands import predict
 from likelab.inference.prediction.mean_curve import MeanCurve
 from likelab.inference.results import Fit
 from likelab.models.arrays import Floats, quietly
-from likelab.models.data import Design
+from likelab.models.design import Design
 from likelab.models.errors import ModelError
 from likelab.models.limits import confidence
 

@@ -2,16 +2,15 @@
 
 import dataclasses
 
-import jax
 import numpy as np
-from scipy import special
 
+from likelab.inference.fitted import Fitted
 from likelab.inference.optimise.objective import row_values
-from likelab.inference.prediction.mean_curve import length_of, rows_of
 from likelab.inference.resampling.replicates import generator, sampled
 from likelab.inference.results import Fit
 from likelab.models.arrays import Floats, Ints, float64, quietly
-from likelab.models.data import Design, Predictors
+from likelab.models.design import Design, Predictors
+from likelab.models.response import Response
 
 DRAWS = 10_000
 
@@ -21,49 +20,33 @@ def is_discrete(fit: Fit) -> bool:
     problem = fit.problem
     if problem.model.returns_mean:
         return False
-    if problem.is_logpdf:
+    if not problem.model.states_support:
         # A bare log-density does not say, so the data must.
         return bool((fit.y % 1 == 0).all())
-    supports = []
-    jax.eval_shape(lambda z: supports.append(problem.likelihood.distribution(z).support), fit.fitted.solution.z[0])
-    return bool(supports[0].is_discrete)
+    return bool(np.all(problem.term.support(fit.fitted.solution.z[0])[2]))
 
 
 @quietly
 def probabilities(fit: Fit, design: Design, y: Floats, side: int = 0) -> Floats:
     """On each row of ``design``: the density at ``y``, or with ``side`` 1 or -1 the chance of lying above or below."""
-    problem = fit.problem.on(dataclasses.replace(design, censored=np.full(design.n, float(side)) if side else None))
-    return np.exp(row_values(problem.likelihood, fit.fitted.solution.z, problem.centred(y)[None])[0])
+    response = Response(y, np.full(design.n, float(side)) if side else None)
+    problem = fit.problem.on(dataclasses.replace(design, censoring=response if side else None))
+    return np.exp(row_values(problem.term, fit.fitted.solution.z, problem.for_kernels(response[None]))[0])
 
 
-@quietly
 def quantile_residuals(fit: Fit, rows: Ints, seed: int) -> Floats:
-    """Each row's place in its fitted distribution, as a normal score (Dunn and Smyth 1996).
-
-    They are standard normal if the model is right. A count or a censored row spans a range of places, and gets a
-    random one of them.
-    """
-    whole, y = fit.problem.design, fit.y[rows]
-    yerr = None if whole.yerr is None else whole.yerr[rows]
-    design = dataclasses.replace(whole, n=len(rows), x=rows_of(whole.x, rows), yerr=yerr)
-    below, above = (probabilities(fit, design, y, side) for side in (-1, 1))
-    sides = np.zeros(len(rows)) if whole.censored is None else whole.censored[rows]
-    own = np.maximum(1 - below - above, 0) if is_discrete(fit) else np.zeros(len(rows))
-    cases = [sides > 0, sides < 0]
-    under, span, over = (
-        np.select(cases, [below + own, 0], below),
-        np.select(cases, [above, below], own),
-        np.select(cases, [0, above + own], above),
-    )
-    share = generator(seed).uniform(size=len(rows))
-    # Each tail is taken from its own side, so that a far outlier keeps its size.
-    lower, upper = (np.maximum(tail, 1e-300) for tail in (under + share * span, over + (1 - share) * span))
-    return np.where(lower < upper, special.ndtri(lower), -special.ndtri(upper))
+    """Those of some rows."""
+    fitted = fit.fitted
+    if len(rows) < fit.problem.design.n:
+        fitted = Fitted(
+            fit.problem.on(fit.problem.design.take(rows)), fitted.response[:, rows], fitted.solution, fit.method
+        )
+    return fitted.objective.residuals(fitted.solution.z, seed)[0]
 
 
 def simulated_quantiles(fit: Fit, x: Predictors, shares: list[float]) -> Floats:
     """A row for each share: that quantile of the fitted distribution at each ``x``."""
-    problem = fit.problem.on(Design(length_of(x), x, x_name=fit.problem.design.x_name))
+    problem = fit.problem.on(fit.problem.design.at(x))
     problem.require("simulation", "A quantile")
     drawn = sampled(problem, np.repeat(fit.fitted.solution.z, DRAWS, axis=0), generator(0))
     return np.quantile(drawn, shares, axis=0)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from likelab.comparisons.plot.lettering import label
 from likelab.comparisons.plot.palette import GREY, ORANGE, ink
 from likelab.models.arrays import Floats
-from likelab.models.data import Design
+from likelab.models.design import Design
 
 # Past this many, points are drawn as an image within a vector file, and without error bars.
 CROWD = 2_000

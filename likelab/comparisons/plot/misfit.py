@@ -112,7 +112,7 @@ def _misfit(fit: Fit, seed: int) -> Misfit:
         if design.yerr is None:
             return Misfit(f"residual of {design.y_name}", everyone, fit.residuals, scale)
         return Misfit("residual / yerr", everyone, fit.residuals / design.yerr, scale)
-    if not problem.is_logpdf:
+    if problem.model.states_support:
         rows = np.sort(generator(seed).permutation(fit.n)[:MOST_TAILS])
         try:
             values = quantile_residuals(fit, rows, seed)

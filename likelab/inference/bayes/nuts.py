@@ -24,6 +24,7 @@ from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.errors import ModelError
 from likelab.models.limits import MAX_CHAINS, MAX_DRAWS, MAX_VALUES, whole_number
 from likelab.models.parameters import split
+from likelab.models.response import Response
 
 # The pointwise log-likelihood is left out when it would have more values than this.
 MOST_POINTWISE = 50_000_000
@@ -218,7 +219,7 @@ def as_tree(fitted: Fitted, result: Draws, seed: int) -> Any:
     }
     if result.z[..., 0].size * problem.design.n <= MOST_POINTWISE:
         z = result.z.reshape(-1, problem.size)
-        rows = _pointwise((problem.likelihood, fitted.objective.y[0]), z, work=problem.design.n)
+        rows = _pointwise((problem.term, fitted.objective.responses[0]), z, work=problem.design.n)
         groups["log_likelihood"] = dataset({"y": rows.reshape(*shape, -1)}, coords)
     else:
         attrs["log_likelihood"] = f"left out, since it would have more than {MOST_POINTWISE:,} values"
@@ -228,5 +229,5 @@ def as_tree(fitted: Fitted, result: Draws, seed: int) -> Any:
 
 
 @kernel
-def _pointwise(shared: tuple[Any, Array], z: Array) -> Array:
-    return shared[0].rows(z, shared[1])
+def _pointwise(shared: tuple[Any, Response], z: Array) -> Array:
+    return shared[0].loglik(z, shared[1])

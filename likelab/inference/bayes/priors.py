@@ -14,10 +14,10 @@ from likelab.inference.fitted import Fitted
 from likelab.inference.optimise.newton import magnitude
 from likelab.models.arrays import Array, Floats, Mask, float64, quietly
 from likelab.models.distributions.densities import log_density, support_ends
+from likelab.models.distributions.swaps import SWAPS
 from likelab.models.errors import ModelError
 from likelab.models.kinds.program import completed
 from likelab.models.parameters import labels_of, quoted
-from likelab.models.terms.likelihood import SWAPS
 from likelab.models.tracing.parts import assemble, dismantle
 
 # A default prior's standard deviation, in standard errors of the fit; and that of the log of a curve's noise.

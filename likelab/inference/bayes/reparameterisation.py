@@ -12,14 +12,15 @@ from scipy.linalg import solve_triangular
 
 from likelab.inference.bayes.priors import Priors
 from likelab.inference.fitted import Fitted
-from likelab.inference.optimise.objective import second_order
 from likelab.inference.optimise.whitening import whitener
 from likelab.inference.runtime.batching import compiled
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.distributions.tails import from_real
 from likelab.models.errors import ModelError
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.response import Response
+from likelab.models.terms.derivatives import second_order
+from likelab.models.terms.protocol import Term
 
 # A bound more standard errors away than this is left as a wall, since a transform would bend a straight ridge.
 NEAR_BOUND = 40.0
@@ -100,8 +101,8 @@ def _times(matrix: Array, vector: Array) -> Array:
     return (matrix * vector).sum(axis=1) if matrix.size < 400 else matrix @ vector
 
 
-def _sum_of_rows(likelihood: Likelihood, y: Array, z: Array) -> Array:
-    return likelihood.rows(z, y).sum()
+def _sum_of_rows(term: Term, y: Response, z: Array) -> Array:
+    return term.total(z, y)
 
 
 def _from_squares(top: Array, estimate: Array, whiten: Array, n: Array, z: Array) -> Array:
@@ -117,8 +118,8 @@ def _log_likelihood(fitted: Fitted) -> Partial:
     """A linear model's is exactly known from its sufficient statistics, so its cost does not grow with the rows."""
     problem, solution = fitted.problem, fitted.solution
     if not (problem.linear and solution.ok[0]):
-        return Partial(_sum_of_rows, problem.likelihood, fitted.objective.y[0])
-    n = np.float64(problem.design.n) if problem.has_noise else None
+        return Partial(_sum_of_rows, problem.term, fitted.objective.responses[0])
+    n = np.float64(problem.n) if problem.has_noise else None
     return Partial(_from_squares, solution.loglik[0], solution.z[0], np.linalg.inv(solution.root[0]), n)
 
 
@@ -167,7 +168,7 @@ def space_for(fitted: Fitted, priors: Priors) -> Space:
         return _at_mode(space)
     if problem.has_noise:
         # With flat priors the mode is known: sigma**2 is RSS / (N - D), and its log has the variance 2 / (N - D).
-        widening = np.sqrt(problem.design.n / problem.dof)
+        widening = np.sqrt(problem.n / problem.dof)
         space.mode[0], space.frame[0, 0] = np.log(widening) / space.line_spread[0, 0], widening
     return space
 

@@ -17,19 +17,19 @@ HARMLESS = 0.05
 
 def correction(problem: Problem, r: Floats) -> Floats:
     """``r* - r`` for a weight. ``growth`` is the log of the ratio of the two residual sums of squares."""
-    n, growth = problem.design.n, r**2 / problem.design.n
+    n, growth = problem.n, r**2 / problem.n
     return (np.log(special.exprel(growth)) - (n - problem.dof + 1) * growth) / (2 * r)
 
 
 def _of_noise(problem: Problem, chi_square: Floats) -> Floats:
-    n, ratio = problem.design.n, chi_square / problem.design.n
+    n, ratio = problem.n, chi_square / problem.n
     r = np.sign(ratio - 1) * np.sqrt(n * (ratio - 1 - np.log(ratio)))
     return r + (np.log(np.sqrt(n / 2) * (ratio - 1) / r) + (n - problem.dof) / 2 * np.log(ratio)) / r
 
 
 def cutoffs(problem: Problem, level: float) -> Floats:
     """2 x 2: for a weight and for the noise, the size of r* at the lower and the upper end of the exact interval."""
-    n, dof, normal = problem.design.n, problem.dof, normal_quantile(level)
+    n, dof, normal = problem.n, problem.dof, normal_quantile(level)
     r = np.full(2, np.sqrt(n * np.log1p(t_quantile(level, dof) ** 2 / dof)))
     noise = _of_noise(problem, special.chdtri(dof, np.array([1 - level, 1 + level]) / 2))
     gap = np.nan_to_num(np.array([r + correction(problem, r), noise * [1, -1]]) - normal)

@@ -9,7 +9,7 @@ import numpy as np
 
 from likelab.inference.confidence import pivots
 from likelab.inference.confidence.endpoints import interval_ends
-from likelab.inference.confidence.profile_likelihood import CONTINUOUS_NODES, Profiles
+from likelab.inference.confidence.profile_likelihood import Profiles
 from likelab.inference.estimation import estimate, route_for
 from likelab.inference.fitted import Fitted, derived, mapped_ends
 from likelab.inference.information import firth
@@ -22,8 +22,7 @@ from likelab.inference.solution import Cause, Solution
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.errors import ModelError
 from likelab.models.limits import one_of
-from likelab.models.terms.chain_rule import has_channels
-from likelab.models.terms.quadrature import Rule
+from likelab.models.terms.protocol import Rule
 
 METHODS = ("auto", "wald", "exact", "profile", "rstar", "sandwich", "bootstrap")
 FORMULAS = {"wald": pivots.wald, "exact": pivots.exact, "sandwich": pivots.sandwich}
@@ -54,11 +53,9 @@ def default_rule(fitted: Fitted) -> Rule | None:
     problem = fitted.problem
     if problem.obstacle("expectation"):
         return None
-    nodes = min(candidate_rules(problem, fitted.y)[0].nodes, CONTINUOUS_NODES)
-    alike = problem.design.x is None and not problem.is_logpdf
-    passes = 2 if has_channels(problem.likelihood, problem.size) else 1 + problem.size / 2
+    expectations = 0 if problem.linear else problem.term.expectation_cost(candidate_rules(problem, fitted.y)[0])
     # Each end takes about two fits, each with its Hessian and its expectations.
-    terms = 4 * problem.size * problem.design.n * (problem.size**2 / 16 + (0 if alike else passes * nodes))
+    terms = 4 * problem.size * (problem.cost * problem.size**2 / 16 + expectations)
     return higher_order(fitted).rule if terms <= MOST_TERMS else None
 
 
@@ -112,7 +109,7 @@ def maximum_likelihood(fitted: Fitted) -> Fitted:
     if fitted.route != "firth":
         return fitted
     route = route_for(fitted.problem, "auto")
-    return Fitted(fitted.problem, fitted.y, estimate(fitted.problem, fitted.y, route), route)
+    return Fitted(fitted.problem, fitted.response, estimate(fitted.problem, fitted.response, route), route)
 
 
 def _landscapes(fitted: Fitted, method: str) -> Iterator[tuple[Ints, Objective, Solution, Rule | None]]:
@@ -123,7 +120,7 @@ def _landscapes(fitted: Fitted, method: str) -> Iterator[tuple[Ints, Objective, 
         penalise = fitted.solution.ok & (~plain.solution.ok | _is_canonical(fitted, rule))
         if penalise.any():
             part = fitted.take(penalise)
-            yield everyone[penalise], *firth.penalised(part.problem, part.y, part.solution, rule), None
+            yield everyone[penalise], *firth.penalised(part.problem, part.response, part.solution, rule), None
     if not penalise.all():
         part = plain.take(~penalise) if penalise.any() else plain
         rule = None if method == "profile" else default_rule(part)

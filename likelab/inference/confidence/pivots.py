@@ -37,7 +37,7 @@ def exact(fitted: Fitted, level: float) -> tuple[Floats, Floats]:
     lower, upper = fitted.values - half, fitted.values + half
     if problem.has_noise:
         noise = np.where(fitted.solution.ok, fitted.values[:, problem.size - 1], np.nan)
-        factors = np.sqrt(problem.design.n / special.chdtri(problem.dof, [(1 - level) / 2, (1 + level) / 2]))
+        factors = np.sqrt(problem.n / special.chdtri(problem.dof, [(1 - level) / 2, (1 + level) / 2]))
         lower[:, problem.size - 1], upper[:, problem.size - 1] = noise * factors[0], noise * factors[1]
     return lower, upper
 
@@ -51,7 +51,7 @@ def sandwich(fitted: Fitted, level: float) -> tuple[Floats, Floats]:
     if problem.free_noise:
         # The noise is nearer normal on a log scale, and about the estimate that allows for the fitted weights.
         row = problem.size - 1
-        centre = fitted.values[:, row] * np.sqrt(np.divide(problem.design.n, problem.dof))
+        centre = fitted.values[:, row] * np.sqrt(np.divide(problem.n, problem.dof))
         factor = np.exp(half[:, row] / fitted.values[:, row])
         lower[:, row], upper[:, row] = centre / factor, centre * factor
     return lower, upper

@@ -28,7 +28,7 @@ from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.search import starts
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
-from likelab.models.terms.quadrature import Rule
+from likelab.models.terms.protocol import Rule
 
 # Nearer the estimate than this, log(u / r) / r is 0 / 0 in floating point, and is interpolated.
 TOO_NEAR = 0.02
@@ -212,7 +212,7 @@ class Profiles:
     def _rescaled(self, psi: Floats, guesses: list[Floats]) -> Optimum:
         """The mean of a curve is best where it was, whatever its noise is held at."""
         optimum, ratio = Optimum.empty(self.peak.z), psi / self.peak.z[:, -1]
-        fall = self.objective.problem.design.n * (np.log(ratio) + np.expm1(-2 * np.log(ratio)) / 2)
+        fall = self.objective.problem.n * (np.log(ratio) + np.expm1(-2 * np.log(ratio)) / 2)
         optimum.z[:, -1], optimum.value[:] = psi, np.where(np.isnan(fall), -np.inf, self.peak.loglik - fall)
         optimum.root[:] = self.peak.root * ratio[:, None, None]
         optimum.root[:, :, -1], optimum.converged[:], optimum.decrement[:] = 0.0, True, 0.0

@@ -2,10 +2,9 @@
 
 import dataclasses
 import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from likelab.inference.fitted import Fitted
@@ -13,12 +12,11 @@ from likelab.inference.optimise.newton import magnitude
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.whitening import diagonal_matrices, diagonals, whitener
 from likelab.inference.runtime.batching import kernel
-from likelab.models.arrays import Array, Floats, float64, quietly
+from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.errors import ModelError
 from likelab.models.problem import Problem
-from likelab.models.terms.chain_rule import derivatives_at
-from likelab.models.terms.likelihood import Likelihood
-from likelab.models.terms.quadrature import Rule, count_window, distinct_rows, expect, rule_for
+from likelab.models.response import Response
+from likelab.models.terms.protocol import NORMAL_RULE, Moments, Rule, Term
 
 MOST_COUNTS = 2**16
 # Quadrature is far more accurate than this, and a non-regular model misses by far more.
@@ -27,72 +25,29 @@ IDENTITY_TOLERANCE = 1e-4
 FOLDED = 1e-3
 
 
-def information(rule: Rule, likelihood: Likelihood, z: Array, y: Array, basis: Array) -> tuple[Array, Array]:
-    """``E[U U']`` along the basis, and each row's share of its diagonal."""
-    single, y, copies = distinct_rows(likelihood, z, y)
-    local = derivatives_at(single, z, basis)
-
-    def term(response: Array, weights: Array) -> tuple[Array, Array]:
-        scores = local.scores(response)[1]
-        return local.products(weights * scores, scores), local.squares(weights * scores, scores)
-
-    products, squares = expect(rule, single, z, y, term)
-    shares = jnp.broadcast_to(local.lifted_squares(squares), (z.size, likelihood.n))
-    return copies * local.lifted_products(products, local), shares
+@kernel
+def _information(shared: tuple[Rule, Term], z: Array, y: Response, basis: Array) -> tuple[Array, Array]:
+    return shared[1].information(shared[0], z, y, basis)
 
 
 @kernel
-def _information(shared: tuple[Rule, Likelihood], z: Array, y: Array, basis: Array) -> tuple[Array, Array]:
-    total, shares = information(*shared, z, y, basis)
-    return total, shares[: z.size - shared[1].free_noise].sum(axis=0)
-
-
-class Moments(NamedTuple):
-    """Along a basis that whitens the expected information."""
-
-    information: Array
-    adjustment: Array
-    """Firth's ``A_t = sum_k E[U_t (U_k**2 + H_kk)] / 2``. The Cox-Snell bias is minus this."""
-    lost_mass: Array
-    bartlett: Array
-    """The largest miss of ``E[U] = 0`` and ``E[U**2 + H] = 0``."""
-
-
-@kernel
-def _moments(shared: tuple[Rule, Likelihood], z: Array, y: Array, basis: Array) -> Moments:
-    rule, (single, y, copies) = shared[0], distinct_rows(shared[1], z, y)
-    local = derivatives_at(single, z, basis)
-
-    def term(response: Array, weights: Array) -> tuple[Array, ...]:
-        scores, excess, total_excess = local.scores_and_excess(response)
-        weighted = weights * scores
-        return local.products(weighted, scores), weighted * total_excess / 2, weights, weighted, excess @ weights
-
-    products, adjustment, mass, first, second = expect(rule, single, z, y, term)
-    first_miss = jnp.abs(local.lifted(first).sum(axis=1)).max() / np.sqrt(shared[1].n)
-    return Moments(
-        copies * local.lifted_products(products, local),
-        copies * local.lifted(adjustment).sum(axis=1),
-        jnp.abs(mass - 1).max(),
-        copies * jnp.maximum(first_miss, jnp.abs(second).max()),
-    )
+def _moments(shared: tuple[Rule, Term], z: Array, y: Response, basis: Array) -> Moments:
+    return shared[1].moments(shared[0], z, y, basis)
 
 
 def node_work(objective: Objective, rule: Rule) -> int:
     """The array elements that one member's expectation touches at a time."""
     problem = objective.problem
-    return (1 if problem.design.x is None and not problem.is_logpdf else problem.design.n) * (
-        problem.size + 2 * min(rule.nodes, 16)
-    )
+    return problem.term.expectation_cost(rule) // min(rule.nodes, 128) * (problem.size + min(rule.nodes, 16))
 
 
 def moments(objective: Objective, rule: Rule, z: Floats, basis: Floats) -> Moments:
-    return _moments((rule, objective.problem.likelihood), z, objective.data, basis, work=node_work(objective, rule))
+    return _moments((rule, objective.problem.term), z, objective.response, basis, work=node_work(objective, rule))
 
 
 def expected_information(objective: Objective, rule: Rule, z: Floats, basis: Floats) -> tuple[Floats, Floats]:
-    """Along ``basis``; and each row's share of its trace, less a curve's noise: the leverage, if the basis whitens."""
-    return _information((rule, objective.problem.likelihood), z, objective.data, basis, work=node_work(objective, rule))
+    """Along ``basis``, and each unit's share of its diagonal: B x P x P, and B x P x U."""
+    return _information((rule, objective.problem.term), z, objective.response, basis, work=node_work(objective, rule))
 
 
 @quietly
@@ -112,39 +67,25 @@ def fisher_root(objective: Objective, rule: Rule, z: Floats, guess: Floats | Non
 
 
 @kernel
-def _counts_needed(shared: tuple[Rule, Likelihood], z: Array, y: Array) -> Array:
-    single, y, _ = distinct_rows(shared[1], z, y)
-    first, last, at_start = count_window(shared[0], single, z, y)
-    return jnp.where(at_start, last - first + 1, jnp.minimum(last - first + 1, 128)).max()
+def _counts_needed(shared: tuple[Rule, Term], z: Array, y: Response) -> Array:
+    return shared[1].nodes_needed(shared[0], z, y)
 
 
 @kernel
-def _mass(shared: tuple[Rule, Likelihood], z: Array, y: Array) -> Array:
-    single, y, _ = distinct_rows(shared[1], z, y)
-    return expect(shared[0], single, z, y, lambda _, weights: weights)
+def _lost_mass(shared: tuple[Rule, Term], z: Array, y: Response) -> Array:
+    return shared[1].lost_mass(shared[0], z, y)
 
 
 def _sized(rule: Rule, objective: Objective, z: Floats) -> Rule:
     """A rule for counts gets room for every count that matters, and for as many again, since other estimates differ."""
     if rule.kind != "count":
         return rule
-    needed = _counts_needed((rule, objective.problem.likelihood), z, objective.data, work=44 * objective.work).max()
+    needed = _counts_needed((rule, objective.problem.term), z, objective.response, work=44 * objective.work).max()
     return dataclasses.replace(rule, nodes=int(np.clip(2 ** np.ceil(np.log2(2 * needed)), 64, MOST_COUNTS)))
 
 
-@float64
-def candidate_rules(problem: Problem, y: Floats) -> list[Rule]:
-    if problem.least_squares:
-        return [Rule("normal", 4)]
-    if not problem.is_logpdf:
-        found: list[Rule] = []
-        jax.eval_shape(lambda z: found.append(rule_for(problem.likelihood.distribution(z))), problem.layout.start)
-        return found
-    # A log-density does not state its support, so try the usual ones. Only the right one holds all the mass.
-    rules = [Rule("continuous", 320, ends) for ends in ((-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0))]
-    if (y % 1 == 0).all():
-        rules = [Rule("binary", 2, (0.0, 1.0)), *(Rule("count", 256, (low, np.inf)) for low in (0.0, 1.0)), *rules]
-    return [rule for rule in rules if rule.ends and rule.ends[0] <= y.min() and y.max() <= rule.ends[1]]
+def candidate_rules(problem: Problem, y: Floats) -> Sequence[Rule]:
+    return [NORMAL_RULE] if problem.linear else problem.term.rules(y)
 
 
 class Regularity(NamedTuple):
@@ -174,14 +115,14 @@ def regularity_at(objective: Objective, z: Floats, trusting: bool = False) -> Re
         if rule.is_exact or (rule.smooth and trusting):
             return Regularity(rule)
         # The mass alone is far quicker to compile, and rules out most of a log-density's candidates.
-        if problem.is_logpdf and not np.abs(_mass((rule, problem.likelihood), z, objective.data) - 1).max() < 0.01:
+        if rule.ends and not _lost_mass((rule, problem.term), z, objective.response)[0] < 0.01:
             continue
         root = fisher_root(objective, rule, z)
         found = moments(objective, rule, z, np.nan_to_num(root))
         whole = found.lost_mass[0] < IDENTITY_TOLERANCE
         if whole and np.isnan(root).any():
             reason = "its expected information is singular or infinite"
-        elif whole and found.bartlett[0] < IDENTITY_TOLERANCE * problem.design.n**0.5:
+        elif whole and found.bartlett[0] < IDENTITY_TOLERANCE * problem.n**0.5:
             return Regularity(rule)
         elif rule.smooth:
             return Regularity(None, "at this estimate its density is too extreme to integrate in float64")

@@ -8,23 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from likelab.inference.information.expected import fisher_root, information, moments, regularity_at
+from likelab.inference.information.expected import fisher_root, moments, regularity_at
 from likelab.inference.optimise import search
 from likelab.inference.optimise.newton import maximise
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.whitening import whitener
 from likelab.inference.solution import Cause, Solution, lengths
-from likelab.models.arrays import Array, Floats, quietly
+from likelab.models.arrays import Array, quietly
 from likelab.models.problem import Problem
-from likelab.models.terms.likelihood import Likelihood
-from likelab.models.terms.quadrature import Rule
+from likelab.models.response import Response
+from likelab.models.terms.protocol import Rule, Term
 
 MOST_STEPS = 500
 TOLERANCE = 1e-9
 
 
 @quietly
-def solve(problem: Problem, y: Floats) -> Solution:
+def solve(problem: Problem, y: Response) -> Solution:
     """Fit each row of ``y`` by Fisher scoring, from the maximum-likelihood estimate where there is one."""
     plain = search.solve(problem, y)
     objective = Objective.of(problem, y)
@@ -66,12 +66,12 @@ def solve(problem: Problem, y: Floats) -> Solution:
     return solution
 
 
-def _jeffreys(rule: Rule, basis: Array, likelihood: Likelihood, z: Array, y: Array) -> Array:
-    return jnp.log(jnp.linalg.cholesky(information(rule, likelihood, z, y, basis)[0]).diagonal()).sum()
+def _jeffreys(rule: Rule, basis: Array, term: Term, z: Array, y: Response) -> Array:
+    return jnp.log(jnp.linalg.cholesky(term.information(rule, z, y, basis)[0]).diagonal()).sum()
 
 
 @quietly
-def penalised(problem: Problem, y: Floats, firth: Solution, rule: Rule) -> tuple[Objective, Solution]:
+def penalised(problem: Problem, y: Response, firth: Solution, rule: Rule) -> tuple[Objective, Solution]:
     """The log-likelihood plus ``log|I| / 2``, and its maximum, for finite intervals (Heinze and Schemper 2002)."""
     objective = Objective.of(problem, y, Partial(_jeffreys, rule, firth.root[np.argmax(firth.ok)]))
     optimum = maximise(objective, firth.z)

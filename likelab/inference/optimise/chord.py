@@ -11,12 +11,14 @@ from jax.tree_util import Partial
 
 from likelab.inference.optimise.constraints import Targets
 from likelab.inference.optimise.newton import Optimum
-from likelab.inference.optimise.objective import Objective, total, value_and_gradient
+from likelab.inference.optimise.objective import Objective, total
 from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Array, Floats, Ints, quietly
 from likelab.models.problem import Problem
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.response import Response
+from likelab.models.terms.derivatives import value_and_gradient
+from likelab.models.terms.protocol import Term
 
 # The multiplications in one Hessian, below which the solver's fewer steps are the cheaper.
 COSTLY = 200_000
@@ -34,9 +36,9 @@ def suits(objective: Objective) -> bool:
 
 
 @kernel
-def _value_and_gradient(shared: tuple[Likelihood, Partial | None], z: Array, y: Array) -> tuple[Array, Array]:
-    likelihood, penalty = shared
-    return value_and_gradient(lambda point: total(likelihood, penalty, point, y), z)
+def _value_and_gradient(shared: tuple[Term, Partial | None], z: Array, y: Response) -> tuple[Array, Array]:
+    term, penalty = shared
+    return value_and_gradient(lambda point: total(term, penalty, point, y), z)
 
 
 def chord_optimum(objective: Objective, targets: Targets, psi: Floats, start: Floats, root: Floats) -> Optimum:
@@ -44,7 +46,7 @@ def chord_optimum(objective: Objective, targets: Targets, psi: Floats, start: Fl
     problem = objective.problem
 
     def newton(live: Ints, z: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
-        shared, y = (problem.likelihood, objective.penalty), objective.take(live).data
+        shared, y = (problem.term, objective.penalty), objective.take(live).response
         value, gradient = _value_and_gradient(shared, z, y, work=problem.design.n)
         target, target_gradient = targets.take(live).linearised(z)
         score, normal = (np.vecmat(part, basis) for part in (gradient, target_gradient))

@@ -18,7 +18,9 @@ from likelab.inference.optimise.objective import Objective
 from likelab.inference.runtime.batching import compiled, has_older_code_generator, in_chunks, platform, widest
 from likelab.models.arrays import EPS, Array, Floats, quietly
 from likelab.models.parameters import split
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.response import Response
+from likelab.models.terms.gaussian import LeastSquares
+from likelab.models.terms.protocol import Term
 from likelab.models.tracing.jaxprs import dependencies
 
 # Fewer searches than this do not repay the compilation, and more coordinates make it slow.
@@ -50,20 +52,6 @@ def suits(objective: Objective) -> bool:
     return small and len(objective.source) >= FEWEST_MEMBERS and objective.penalty is None
 
 
-def _stages(likelihood: Likelihood, z: Array, y: Array) -> tuple[Callable[..., list[Array]], Callable[..., Array]]:
-    """The log-likelihood of the rows as ``outer(*inner(*blocks))``. For a curve it is that of unit noise."""
-    if likelihood.least_squares:
-        weight = 1.0 if likelihood.yerr is None else 1 / likelihood.yerr
-
-        def mean(*blocks: Array) -> list[Array]:
-            return [likelihood.distribution_of([*blocks, *[np.float64(1)] * likelihood.free_noise]).loc]
-
-        return mean, lambda mean: -(((y - mean) * weight) ** 2) / 2
-    if likelihood.channel_slots() is None:
-        return lambda *blocks: [likelihood.rows_from(likelihood.channels(blocks), z, y)], lambda rows: rows
-    return lambda *blocks: likelihood.channels(blocks), lambda *channels: likelihood.rows_from(channels, z, y)
-
-
 def _derivative(function: Callable[..., Any], position: int, direction: Array) -> Callable[..., Any]:
     """Moving one argument alone keeps the others' zero tangents out of the compiled code."""
 
@@ -82,10 +70,10 @@ def _totals(columns: list[Array]) -> list[Array]:
     return jax.lax.reduce(columns, [0.0] * len(columns), lambda a, b: list(map(jnp.add, a, b)), (0,))
 
 
-def _sums(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Array, Array]:
-    """The value, score, information and guide of one data set, in a single pass over its rows."""
-    blocks = split(z, likelihood.shapes[: len(likelihood.shapes) - likelihood.free_noise])
-    inner, outer = _stages(likelihood, z, y)
+def _sums(term: Term, z: Array, y: Response) -> tuple[Array, Array, Array, Array]:
+    """The value, score, information and Gauss-Newton matrix of one data set, in a single pass over its rows."""
+    blocks = split(z, term.shapes if z.size == term.size else term.shapes[:-1])
+    inner, outer = term.stages(z, y)
     axes = [(b, axis.reshape(block.shape)) for b, block in enumerate(blocks) for axis in np.eye(block.size)]
 
     def reach(function: Callable[..., Any]) -> list[frozenset[int]]:
@@ -93,37 +81,42 @@ def _sums(likelihood: Likelihood, z: Array, y: Array) -> tuple[Array, Array, Arr
 
     # Barriers make XLA compute each of these once, in a vectorised loop of its own, and not again inside every sum.
     once = jax.lax.optimization_barrier
-    channels, moves = once(inner(*blocks)), reach(inner)
-    ones = [jnp.ones_like(channel) for channel in channels]
+    parameters, moves = once(inner(*blocks)), reach(inner)
+    ones = [jnp.ones_like(parameter) for parameter in parameters]
     slopes = [_derivative(outer, k, one) for k, one in enumerate(ones)]
-    slope = once([function(*channels) for function in slopes])
-    bend = functools.cache(lambda k, m: once(_derivative(slopes[k], m, ones[m])(*channels)))
+    slope = once([function(*parameters) for function in slopes])
+    bend = functools.cache(lambda k, m: once(_derivative(slopes[k], m, ones[m])(*parameters)))
     tangents = [_derivative(inner, *axis) for axis in axes]
     jacobian = [
         once({k: column for k, column in enumerate(tangent(*blocks)) if b in moves[k]})
         for tangent, (b, _) in zip(tangents, axes, strict=True)
     ]
 
-    terms: dict[Any, Array] = {"value": outer(*channels)}
+    terms: dict[Any, Array] = {"value": outer(*parameters)}
     for i, left in enumerate(jacobian):
         terms[i] = sum(slope[k] * column for k, column in left.items())
         bends_with = reach(tangents[i])
         for j, right in enumerate(jacobian[: i + 1]):
-            terms["guide", i, j] = -sum(
+            terms["gauss-newton", i, j] = -sum(
                 bend(*sorted((k, m))) * a * b for k, a in left.items() for m, b in right.items()
             )
             if curved := [k for k in left if axes[j][0] in bends_with[k]]:
                 second = _derivative(tangents[i], *axes[j])(*blocks)
                 rest = -sum(slope[k] * second[k] for k in curved)
-                key = ("rest" if likelihood.least_squares else "guide", i, j)
+                key = ("rest" if isinstance(term, LeastSquares) else "gauss-newton", i, j)
                 terms[key] = terms.get(key, 0.0) + rest
-    columns = [jnp.broadcast_to(jnp.asarray(term, float), y.shape) for term in terms.values()]
+    columns = [jnp.broadcast_to(jnp.asarray(column, float), terms["value"].shape) for column in terms.values()]
     total, size = dict(zip(terms, _totals(columns), strict=True)), range(len(axes))
 
     def matrix(name: str) -> Array:
         return jnp.array([[total.get((name, max(i, j), min(i, j)), 0.0) for j in size] for i in size])
 
-    return total["value"], jnp.array([total[i] for i in size]), matrix("guide") + matrix("rest"), matrix("guide")
+    return (
+        total["value"],
+        jnp.array([total[i] for i in size]),
+        matrix("gauss-newton") + matrix("rest"),
+        matrix("gauss-newton"),
+    )
 
 
 def _factor(curvature: Array, free: Array) -> tuple[Array, Array, Array]:
@@ -150,19 +143,20 @@ def _newton(root: Array, score: Array) -> tuple[Array, Array]:
 
 
 @compiled
-def _run(shared: tuple[Likelihood, Array, Array, Array], members: tuple[_State, Array, Array, Array]) -> Any:
-    likelihood, low, high, patience = shared
+def _run(shared: tuple[Term, Array, Array, Array], members: tuple[_State, Array, Array, Response]) -> Any:
+    term, low, high, patience = shared
     state, free, unit = jax.tree.map(jnp.transpose, members[:3])
     y, size = members[3], len(free)
+    sample_size = y.count(term.units)
 
     def running(state: _State) -> Array:
         return ~state.converged & (state.steps < MOST_STEPS)
 
     def step(carry: tuple[_State, Any]) -> tuple[_State, Any]:
         state = carry[0]
-        value, score, information, gauss_newton = jax.vmap(_sums, (None, -1, 0), -1)(likelihood, state.trial, y)
+        value, score, information, gauss_newton = jax.vmap(_sums, (None, -1, 0), -1)(term, state.trial, y)
         # With unit noise, one squared standard error of a curve is its mean squared residual.
-        dispersion = -2 * value / likelihood.n if likelihood.least_squares else 1.0
+        dispersion = -2 * value / sample_size if isinstance(term, LeastSquares) else 1.0
         root, definite, volume = _factor(information, free)
         newton, decrement = _newton(root, jnp.where(free, score, 0.0))
         inside = ((state.trial > low[:, None]) & (state.trial < high[:, None]) | ~free).all(axis=0)
@@ -172,7 +166,7 @@ def _run(shared: tuple[Likelihood, Array, Array, Array], members: tuple[_State, 
         converged = better & definite & stable & (decrement < TOLERANCE**2 * dispersion)
 
         identity = jnp.eye(size)[:, :, None]
-        relative = jnp.minimum(decrement, likelihood.n * dispersion) / jnp.maximum(unit, jnp.abs(state.trial)) ** 2
+        relative = jnp.minimum(decrement, sample_size * dispersion) / jnp.maximum(unit, jnp.abs(state.trial)) ** 2
         damped = gauss_newton + identity * state.damping * jnp.fmax(jnp.abs(gauss_newton), relative)
         careful = _newton(_factor(damped, free)[0], jnp.where(free, score, 0.0))[0]
         move = jnp.where(definite & (decrement < dispersion), newton, careful)
@@ -195,16 +189,16 @@ def _run(shared: tuple[Likelihood, Array, Array, Array], members: tuple[_State, 
     state, (z, value, root, gauss_newton) = jax.lax.while_loop(
         lambda c: running(c[0]).sum() > patience, step, (state, results)
     )
-    gauss_newton_root = _factor(gauss_newton, free)[0] if likelihood.free_noise else root
+    gauss_newton_root = _factor(gauss_newton, free)[0] if size < term.size else root
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), (state, z, value, root, gauss_newton_root))
 
 
 @quietly
 def levenberg_marquardt(objective: Objective, start: Floats) -> Optimum:
-    """Climb from each start. What has not converged here is left for ``climb``."""
+    """Maximise from each start. What has not converged here is left for ``maximise``."""
     problem, count = objective.problem, len(start)
     size = problem.size - problem.free_noise
-    z, free, y = start[:, :size], ~objective.fixed[:, :size], objective.data
+    z, free, y = start[:, :size], ~objective.fixed[:, :size], objective.response
     state = _State(
         z,
         np.full(count, -np.inf),
@@ -214,12 +208,12 @@ def levenberg_marquardt(objective: Objective, start: Floats) -> Optimum:
         np.zeros(count, int),
         np.zeros(count, bool),
     )
-    width = 1 if count == 1 else min(CHUNK[platform()], widest(objective.work))
+    width = 1 if count == 1 else min(CHUNK[platform()], widest(problem.cost * problem.size))
     optimum, members, unit = Optimum.empty(start), np.arange(count), magnitude(z)
     while len(members):
         # The slowest of each chunk are stopped and regrouped, so that they do not hold up the rest.
         patience = width // 8 if len(members) > width else 0
-        shared = (problem.likelihood, problem.layout.low[:size], problem.layout.high[:size], np.asarray(patience))
+        shared = (problem.term, problem.layout.low[:size], problem.layout.high[:size], np.asarray(patience))
         state, z, value, root, gauss_newton_root = in_chunks(_run, shared, (state, free, unit, y), width)
         done = state.converged
         found = members[done]
@@ -246,7 +240,7 @@ def _padded(root: Floats, size: int) -> Floats:
 
 def _restore_noise(objective: Objective, optimum: Optimum) -> None:
     """Turn results for unit noise into those for the real one. At the maximum it is orthogonal to the mean."""
-    problem, n, rss = objective.problem, objective.problem.design.n, -2 * optimum.value
+    problem, n, rss = objective.problem, objective.response.count(objective.problem.n), -2 * optimum.value
     sigma = np.full(len(rss), problem.fixed_noise)
     if problem.free_noise:
         fixed = objective.fixed[:, -1]
@@ -256,5 +250,4 @@ def _restore_noise(objective: Objective, optimum: Optimum) -> None:
         optimum.converged[:] &= inside & (sigma > objective.noise_floor[objective.source] / np.sqrt(EPS))
     optimum.root[:] *= sigma[:, None, None]
     optimum.gauss_newton_root[:] *= sigma[:, None, None]
-    spread = 0.0 if problem.design.yerr is None else np.log(problem.design.yerr).sum()
-    optimum.value[:] = -rss / sigma**2 / 2 - n * np.log(np.sqrt(2 * np.pi) * sigma) - spread
+    optimum.value[:] = -rss / sigma**2 / 2 - n * np.log(np.sqrt(2 * np.pi) * sigma) - problem.design.log_errors

@@ -129,7 +129,7 @@ class _Fixed(Objective):
     @property
     def work(self) -> int:
         # The fit of a light problem has already compiled the width for small batches.
-        light = super().work * self.problem.row_cost * self.problem.size <= LIGHT_WORK and self.penalty is None
+        light = self.step_cost <= LIGHT_WORK and self.penalty is None
         return super().work if light else one_at_a_time(len(self.source), super().work)
 
 

@@ -12,7 +12,6 @@ from likelab.inference.optimise.whitening import diagonals
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.problem import Problem
-from likelab.models.tracing.parts import kinds
 
 # The chance that a batch of sound fits is searched again to no purpose.
 FALSE_ALARM = 1e-3
@@ -36,7 +35,7 @@ def suspicion(objective: Objective, optimum: Optimum) -> Floats:
         return scores
     # Mixtures and the like leave no residuals to go by, and a broken line has a maximum between many pairs of rows.
     blind = not _has_residuals(problem)
-    if count == 1 and (blind or problem.likelihood.law.program.has_corners() or _levels_off(objective, optimum)):
+    if count == 1 and (blind or problem.term.has_corners or _levels_off(objective, optimum)):
         return np.ones(1)
     if blind:
         return scores
@@ -54,13 +53,15 @@ def clear_gain(problem: Problem) -> float:
     """By how much another maximum must be higher. A mixture has many higher ones that fit a few close values."""
     if problem.least_squares:
         return 0.01
-    laws = kinds(problem.likelihood.law.program.skeleton)
+    laws = getattr(problem.term, "families", ())
     mixed = any(issubclass(law, dist.MixtureSameFamily | dist.MixtureGeneral) for law in laws)
     return 0.01 if _has_residuals(problem) and not mixed else 5.0
 
 
 def _has_residuals(problem: Problem) -> bool:
-    return problem.least_squares or (bool(problem.design.columns) and problem.has_mean)
+    return problem.least_squares or (
+        bool(problem.design.columns) and problem.design.fully_observed and problem.has_mean
+    )
 
 
 def _levels_off(objective: Objective, optimum: Optimum) -> bool:

@@ -16,7 +16,9 @@ from jax.tree_util import Partial
 from likelab.inference.runtime.batching import kernel
 from likelab.models.arrays import EPS, Array, Floats, Ints, Mask
 from likelab.models.problem import Problem
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.response import Response
+from likelab.models.terms.derivatives import along, second_order
+from likelab.models.terms.protocol import Term
 
 LIGHT_WORK = 10_000
 EFFORT = 500_000_000
@@ -35,109 +37,70 @@ class Local(NamedTuple):
     """For a curve, ``J' f'' / sigma**2``, with ``f''`` the mean's second derivative along the heading asked for."""
 
 
-def value_and_gradient(function: Any, z: Array) -> tuple[Array, Array]:
-    """In reverse mode, unless ``function`` has a loop of unknown length, as adaptive solvers do: JAX refuses those."""
-    try:
-        return jax.value_and_grad(function)(z)
-    except ValueError:
-        return along(function, z, jnp.eye(z.size))
-
-
-def second_order(function: Any, z: Array, basis: Array) -> tuple[Array, Array, Array]:
-    """The value, gradient and Hessian of ``function`` at ``z``, along the columns of ``basis``."""
-    (value, slope), (_, change) = along(lambda point: value_and_gradient(function, point), z, basis)
-    hessian = basis.T @ change
-    return value, slope @ basis, (hessian + hessian.T) / 2
-
-
-def _with_best_noise(likelihood: Likelihood, z: Array, y: Array, noise_range: Array) -> Array:
-    """For any mean, the best noise is the root mean square residual, so it need not be searched for."""
-    residuals = y - likelihood.mean(z)
-    if likelihood.yerr is not None:
-        residuals = residuals / likelihood.yerr
-    return jnp.append(z[:-1], jnp.clip(jnp.sqrt(jnp.mean(residuals**2)), noise_range[0], noise_range[1]))
-
-
-def total(likelihood: Likelihood, penalty: Partial | None, z: Array, y: Array) -> Array:
-    return likelihood.rows(z, y).sum() + (0.0 if penalty is None else penalty(likelihood, z, y))
+def total(term: Term, penalty: Partial | None, z: Array, y: Response) -> Array:
+    return term.total(z, y) + (0.0 if penalty is None else penalty(term, z, y))
 
 
 @kernel
-def _value(shared: tuple[Likelihood, Partial | None], z: Array, y: Array, noise_range: Array) -> Array:
-    if shared[0].free_noise:
-        z = _with_best_noise(shared[0], z, y, noise_range)
-    return total(*shared, z, y)
+def _value(shared: tuple[Term, Partial | None], z: Array, y: Response, noise_range: Array) -> Array:
+    return total(*shared, shared[0].concentrated(z, y, noise_range), y)
 
 
 @kernel
 def _local(
-    shared: tuple[Likelihood, Partial | None], z: Array, y: Array, basis: Array, noise_range: Array, heading: Array
+    shared: tuple[Term, Partial | None], z: Array, y: Response, basis: Array, noise_range: Array, heading: Array
 ) -> Array:
-    likelihood, penalty = shared
-    if likelihood.free_noise:
-        z = _with_best_noise(likelihood, z, y, noise_range)
-    value, score, hessian = second_order(lambda point: total(likelihood, penalty, point, y), z, basis)
-    gauss_newton, bend = -hessian, jnp.zeros_like(z)
-    if likelihood.least_squares and penalty is None:
-        gauss_newton = gaussian_information(likelihood, z, basis)
-        second = jax.jvp(lambda point: jax.jvp(likelihood.mean, (point,), (heading,))[1], (z,), (heading,))[1]
-        bend = second / likelihood.distribution(z).scale @ _scaled_jacobian(likelihood, z, basis)
+    term, penalty = shared
+    z = term.concentrated(z, y, noise_range)
+    value, score, hessian = second_order(lambda point: total(term, penalty, point, y), z, basis)
+    gauss_newton = term.gauss_newton(z, y, basis) if penalty is None else None
+    bend = term.acceleration(z, y, basis, heading) if penalty is None else jnp.zeros_like(z)
+    curvatures = -hessian, -hessian if gauss_newton is None else gauss_newton
     # One array crosses to the host faster than six.
-    return jnp.concatenate([z, value[None], score, bend, -hessian.ravel(), gauss_newton.ravel()])
-
-
-def along(function: Any, z: Array, basis: Array) -> tuple[Any, Any]:
-    """``function(z)`` and its derivatives along the columns of ``basis``, which go on a new last axis."""
-    return jax.vmap(lambda direction: jax.jvp(function, (z,), (direction,)), 1, (None, -1))(basis)
-
-
-def _scaled_jacobian(likelihood: Likelihood, z: Array, basis: Array) -> Array:
-    return along(likelihood.mean, z, basis)[1] / jnp.reshape(likelihood.distribution(z).scale, (-1, 1))
-
-
-def gaussian_information(likelihood: Likelihood, z: Array, basis: Array) -> Array:
-    """The expected information of a curve: ``J'J / sigma**2``, and ``2 N / sigma**2`` for the noise."""
-    jacobian = _scaled_jacobian(likelihood, z, basis)
-    noise = basis[-1] / z[-1] if likelihood.free_noise else jnp.zeros_like(z)
-    return jacobian.T @ jacobian + 2 * likelihood.n * jnp.outer(noise, noise)
+    return jnp.concatenate([z, value[None], score, bend, *map(jnp.ravel, curvatures)])
 
 
 @kernel
-def means(likelihood: Likelihood, z: Array) -> Array:
-    return likelihood.mean(z)
+def means(term: Term, z: Array) -> Array:
+    return term.mean(z)
 
 
 @kernel
-def row_values(likelihood: Likelihood, z: Array, y: Array) -> Array:
-    return likelihood.rows(z, y)
+def row_values(term: Term, z: Array, y: Response) -> Array:
+    return term.loglik(z, y)
 
 
 @kernel
-def row_scores(likelihood: Likelihood, z: Array, y: Array, basis: Array) -> Array:
-    return along(lambda point: likelihood.rows(point, y), z, basis)[1]
+def row_scores(term: Term, z: Array, y: Response, basis: Array) -> Array:
+    return along(lambda point: term.loglik(point, y), z, basis)[1]
+
+
+@kernel
+def _residuals(term: Term, z: Array, y: Response, seed: Array) -> Array:
+    return term.residuals(z, y, jax.random.key(seed))
 
 
 @dataclass(frozen=True)
 class Objective:
-    """B searches over one problem. Member ``b`` has the data ``y[source[b]]`` and keeps ``held[b]`` as they start."""
+    """B searches. Member ``b`` has the data ``responses[source[b]]``, and keeps ``fixed[b]`` as they start."""
 
     problem: Problem
-    y: Floats
-    """Centred."""
+    responses: Response
+    """The distinct data sets, as the term takes them."""
     source: Ints
     fixed: Mask
     noise_floor: Floats
     """For each data set, a noise far below the rounding of y, which keeps a perfect fit finite."""
     penalty: Partial | None = None
-    """``penalty(likelihood, z, y)`` is added to the log-likelihood."""
+    """``penalty(term, z, y)`` is added to the log-likelihood."""
 
     @classmethod
-    def of(cls, problem: Problem, y: Floats, penalty: Partial | None = None) -> "Objective":
+    def of(cls, problem: Problem, y: Response, penalty: Partial | None = None) -> "Objective":
         """One free search for each row of ``y``, which is in the user's units."""
-        scaled = y if problem.design.yerr is None else y / problem.design.yerr
-        floor = EPS / 16 * np.sqrt(np.vecdot(scaled, scaled) / y.shape[1]) + 1e-150
+        scaled = problem.design.whitened(y.values)
+        floor = EPS / 16 * np.sqrt(np.vecdot(scaled, scaled) / problem.n) + 1e-150
         return cls(
-            problem, problem.centred(y), np.arange(len(y)), np.zeros((len(y), problem.size), bool), floor, penalty
+            problem, problem.for_kernels(y), np.arange(len(y)), np.zeros((len(y), problem.size), bool), floor, penalty
         )
 
     def take(self, members: Ints | Mask) -> Self:
@@ -147,11 +110,20 @@ class Objective:
         return dataclasses.replace(self, fixed=self.fixed | more)
 
     @property
+    def y(self) -> Floats:
+        return self.responses.values
+
+    @property
+    def response(self) -> Response:
+        """Each member's."""
+        if len(self.responses) > 1:
+            return self.responses[self.source]
+        return self.responses if len(self.source) == 1 else self.responses.repeated(len(self.source))
+
+    @property
     def data(self) -> Floats:
-        """Each member's response."""
-        if len(self.y) == 1 and len(self.source) != 1:
-            return np.broadcast_to(self.y, (len(self.source), self.y.shape[1]))
-        return self.y if len(self.y) == 1 else self.y[self.source]
+        """B x N: each member's values."""
+        return self.response.values
 
     @property
     def work(self) -> int:
@@ -160,7 +132,7 @@ class Objective:
     @property
     def step_cost(self) -> int:
         """Roughly the operations in one step of one search."""
-        return self.work * self.problem.size * self.problem.row_cost
+        return self.problem.cost * self.problem.size**2
 
     def affordable_steps(self, wanted: int) -> int:
         """For searches that are only a further effort, and should not make a failed fit take minutes."""
@@ -180,32 +152,42 @@ class Objective:
 
     def value(self, z: Floats) -> Floats:
         """Minus infinity wherever the likelihood is not finite."""
-        value = self._call(_value, (self.problem.likelihood, self.penalty), z, self.data, self._noise_range(z))
+        value = self._call(_value, (self.problem.term, self.penalty), z, self.response, self._noise_range(z))
         return np.where(np.isfinite(value), value, -np.inf)
 
     def local(self, z: Floats, basis: Floats, heading: Floats | None = None) -> Local:
-        shared, size = (self.problem.likelihood, self.penalty), z.shape[1]
+        shared, size = (self.problem.term, self.penalty), z.shape[1]
         heading = np.zeros_like(z) if heading is None else heading
-        packed = self._call(_local, shared, z, self.data, basis, self._noise_range(z), heading)
+        packed = self._call(_local, shared, z, self.response, basis, self._noise_range(z), heading)
         packed[~np.isfinite(packed).all(axis=1), size] = -np.inf
         score, bend = packed[:, size + 1 : 2 * size + 1], packed[:, 2 * size + 1 : 3 * size + 1]
         information, gauss_newton = packed[:, 3 * size + 1 :].reshape(-1, 2, size, size).swapaxes(0, 1)
         return Local(packed[:, :size], packed[:, size], score, information, gauss_newton, bend)
 
     def row_scores(self, z: Floats, basis: Floats) -> Floats:
-        """B x N x P."""
-        return self._call(row_scores, self.problem.likelihood, z, self.data, basis)
+        """B x U x P."""
+        return self._call(row_scores, self.problem.term, z, self.response, basis)
 
     def rows(self, z: Floats, y: Floats | None = None) -> Floats:
-        """B x N log-likelihoods, of each member's own response unless ``y`` is given."""
-        return self._call(row_values, self.problem.likelihood, z, self.data if y is None else y)
+        """B x U log-likelihoods, of each member's own response unless ``y`` is given."""
+        return self._call(
+            row_values, self.problem.term, z, self.response if y is None else self.response.with_values(y)
+        )
+
+    def residuals(self, z: Floats, seed: int = 0) -> Floats:
+        """B x N, independent and standard normal under the model. NaN if the term has none."""
+        seeds = np.random.default_rng(seed).integers(2**63, size=len(z))
+        try:
+            return _residuals(self.problem.term, z, self.response, seeds, work=self.problem.cost)
+        except NotImplementedError:
+            return np.full((len(z), self.problem.design.n), np.nan)
 
     def means(self, z: Floats) -> Floats:
-        return means(self.problem.likelihood, z, work=self.problem.design.n)
+        return means(self.problem.term, z, work=self.problem.design.n)
 
     def _call(self, function: Any, shared: Any, *members: Any) -> Floats:
         """A light lone member goes in twice, so that it shares the compilation of the small batches that follow."""
-        work = self.work * self.problem.row_cost
+        work = self.problem.cost * self.problem.size
         if len(members[0]) > 1 or self.step_cost > LIGHT_WORK or self.penalty is not None:
             return function(shared, *members, work=work)
-        return function(shared, *(member.repeat(2, axis=0) for member in members), work=work)[:1]
+        return function(shared, *jax.tree.map(lambda part: part.repeat(2, axis=0), members), work=work)[:1]

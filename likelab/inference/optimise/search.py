@@ -6,15 +6,16 @@ It never looks at a closed form. Most searches end in the first climb; the rest 
 import numpy as np
 
 from likelab.inference.optimise.local_search import is_small_curve, local_maximum, with_signs_of_start
-from likelab.inference.optimise.newton import magnitude, maximise
+from likelab.inference.optimise.newton import maximise
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.status import FEW, conclude
 from likelab.inference.solution import Solution
 from likelab.models.arrays import Floats
 from likelab.models.problem import Problem
+from likelab.models.response import Response
 
 
-def solve(problem: Problem, y: Floats) -> Solution:
+def solve(problem: Problem, y: Response) -> Solution:
     """Fit each row of ``y``."""
     objective = Objective.of(problem, y)
     start = starts(objective)
@@ -31,9 +32,4 @@ def solve(problem: Problem, y: Floats) -> Solution:
 
 
 def starts(objective: Objective) -> Floats:
-    problem = objective.problem
-    start = np.tile(problem.layout.start, (len(objective.source), 1))
-    if problem.has_noise and not problem.least_squares:
-        scaled = objective.data if problem.design.yerr is None else objective.data / problem.design.yerr
-        start[:, -1] = np.clip(magnitude(scaled.std(axis=1)), problem.layout.low[-1], problem.layout.high[-1])
-    return start
+    return objective.problem.starts(objective.response)

@@ -40,7 +40,7 @@ def conclude(objective: Objective, optimum: Optimum, start: Floats) -> Solution:
 def regular_solution(problem: Problem, optimum: Optimum) -> Solution:
     error_root = optimum.root
     if problem.free_noise:
-        error_root = optimum.gauss_newton_root * np.sqrt(problem.design.n / problem.dof if problem.dof > 0 else np.nan)
+        error_root = optimum.gauss_newton_root * np.sqrt(problem.n / problem.dof if problem.dof > 0 else np.nan)
     return Solution.regular(
         optimum.z, np.array(problem.to_parameters(optimum.z)), optimum.value, optimum.root, error_root
     )
@@ -101,8 +101,7 @@ class _Diagnosis:
             # A redundant parameter uses up no degree of freedom.
             dof = self.problem.dof + self.spare
             solution.error_root[:] = (
-                self.optimum.gauss_newton_root
-                * np.sqrt(self.problem.design.n / np.where(dof > 0, dof, np.nan))[:, None, None]
+                self.optimum.gauss_newton_root * np.sqrt(self.problem.n / np.where(dof > 0, dof, np.nan))[:, None, None]
             )
         solution.cause[:], solution.named[:], solution.null[:] = self.cause, self.named, self.null
         solution.theta[:] = np.where(self.infinite == 0, solution.theta, self.infinite * np.inf)

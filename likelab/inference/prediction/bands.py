@@ -19,7 +19,8 @@ from likelab.inference.resampling.bootstrap import REPLICATES
 from likelab.inference.results import Fit, checked
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
-from likelab.models.data import Predictors, columns_of, read_errors
+from likelab.models.data import read_errors
+from likelab.models.design import Predictors, columns_of
 from likelab.models.errors import DataError
 from likelab.models.limits import confidence
 
@@ -61,7 +62,7 @@ def predict(
     curve = MeanCurve(fitted)
     mean, gradient = curve.at(points)
     if not fitted.problem.basis and not curve.is_fitted_design(points):
-        _ = curve.on(points).likelihood  # Tracing refuses a group code that the model has no element for.
+        _ = curve.on(points).term  # Tracing refuses a group code that the model has no element for.
     stderr = lengths(fitted.solution.spread(gradient, covariance_root(fitted, covariance, REPLICATES, seed)))[0]
     if np.isinf(fitted.solution.theta).any():
         # The gradient has only underflowed.
@@ -136,7 +137,7 @@ def _profile_ends(
         rule = None if problem.least_squares or dimensions > 1 else default_rule(fitted)
         profiles = Profiles.of(fitted.objective.take(first), targets.take(varies), fitted.solution.take(first), rule)
         # With estimated noise, the likelihood ratio is a function of the F statistic, whose quantile is known.
-        cutoff = np.sqrt(problem.design.n * np.log1p(factor**2 / problem.dof)) if problem.free_noise else factor
+        cutoff = np.sqrt(problem.n * np.log1p(factor**2 / problem.dof)) if problem.free_noise else factor
         ends[varies] = interval_ends(profiles, cutoff, first - np.inf, first + np.inf, second_start=False).value
     return ends
 

@@ -18,7 +18,8 @@ from likelab.inference.results import Fit, checked
 from likelab.inference.runtime.alerts import warn_user
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Mask, quietly
-from likelab.models.data import Predictors, read_errors, read_readings
+from likelab.models.data import read_errors, read_readings
+from likelab.models.design import Predictors
 from likelab.models.errors import DataError, ModelError
 from likelab.models.limits import confidence
 

@@ -9,21 +9,25 @@ from jax.tree_util import Partial
 
 from likelab.inference.fitted import Fitted
 from likelab.inference.optimise.constraints import Targets
-from likelab.inference.optimise.objective import along
 from likelab.inference.resampling.replicates import mean_of
 from likelab.inference.runtime.batching import kernel
 from likelab.models.arrays import Array, Floats, Ints, quietly
-from likelab.models.data import Design, Predictors
+from likelab.models.design import Predictors
 from likelab.models.errors import ModelError
+from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.terms.derivatives import along
+from likelab.models.terms.distributed import Distributed
+from likelab.models.terms.protocol import Term
 
 CHECKED_ROWS = 16
 
 
-def _mean_at(likelihood: Likelihood, z: Array, row: Any) -> Array:
-    given = (jax.tree.map(lambda value: value[None], row), likelihood.given[1])
-    return dataclasses.replace(likelihood, given=given).mean(z)[0]
+def _mean_at(term: Distributed, z: Array, argument: tuple[Any, Array]) -> Array:
+    """The term is that of one row. The argument is another row's predictors, and which of its responses is wanted."""
+    (row, response), ((_, fixed), *rest) = argument, term.given
+    given = ((jax.tree.map(lambda value: value[None], row), fixed), *rest)
+    return dataclasses.replace(term, given=given).mean(z)[response]
 
 
 def _linear_mean(z: Array, row: tuple[Array, Array]) -> Array:
@@ -31,8 +35,8 @@ def _linear_mean(z: Array, row: tuple[Array, Array]) -> Array:
 
 
 @kernel
-def _fitted_means(likelihood: Likelihood, z: Array) -> tuple[Array, Array]:
-    return along(likelihood.mean, z, np.eye(z.size))
+def _fitted_means(term: Term, z: Array) -> tuple[Array, Array]:
+    return along(term.mean, z, np.eye(z.size))
 
 
 def rows_of(x: Predictors, rows: Any) -> Predictors:
@@ -53,6 +57,10 @@ class MeanCurve:
         self.problem, self.z = fitted.problem, fitted.solution.z
         self._function: Partial | None = None
         self._takes_any_rows = False
+        if self.problem.design.parts:
+            raise ModelError(
+                f"A joint fit has a curve for each of {quoted(self.problem.design.parts)}. Name one as part=."
+            )
         if not self.problem.basis:
             try:
                 means = mean_of(self.problem, self.z[0])
@@ -67,26 +75,40 @@ class MeanCurve:
             self._takes_any_rows = self._function is None and self._same_on_fewer_rows(means)
 
     def on(self, x: Predictors) -> Problem:
-        return self.problem.on(Design(length_of(x), x, x_name=self.problem.design.x_name))
+        return self.problem.on(self.problem.design.at(x))
+
+    def _observations(self, rows: Ints) -> Ints:
+        width = self.problem.design.width
+        return (rows[:, None] * width + np.arange(width)).ravel()
+
+    def _arguments(self, x: Predictors) -> tuple[Any, Ints]:
+        """Those of ``_mean_at``, for each observation of these rows."""
+        rows, responses = np.divmod(np.arange(length_of(x) * self.problem.design.width), self.problem.design.width)
+        return rows_of(x, rows), responses
 
     @quietly
     def _row_by_row(self, fitted_means: Floats) -> Partial | None:
         """The mean as a function of one row, if that gives the fitted means again."""
-        x, rows = self.problem.design.x, np.linspace(0, self.problem.design.n - 1, CHECKED_ROWS).astype(int)
+        x, rows = self.problem.design.x, np.linspace(0, self.problem.design.rows - 1, CHECKED_ROWS).astype(int)
         if x is None:
             return None
         try:
-            function = Partial(_mean_at, self.on(rows_of(x, slice(1))).likelihood)
+            function = Partial(_mean_at, self.on(rows_of(x, slice(1))).term)
         except ModelError:
             return None
-        again = Targets(function, rows_of(x, rows)).linearised(np.repeat(self.z, len(rows), axis=0))[0]
-        return function if _agree(again, fitted_means, rows) else None
+        observations = self._observations(rows)
+        again = Targets(function, self._arguments(rows_of(x, rows))).linearised(
+            np.repeat(self.z, len(observations), axis=0)
+        )[0]
+        return function if _agree(again, fitted_means, observations) else None
 
     def _same_on_fewer_rows(self, fitted_means: Floats) -> bool:
         """For a function that uses NumPy on x, and so must be traced afresh for each x: whether rows stand alone."""
-        x, rows = self.problem.design.x, np.arange(self.problem.design.n - 1, self.problem.design.n // 3, -1)
+        x, rows = self.problem.design.x, np.arange(self.problem.design.rows - 1, self.problem.design.rows // 3, -1)
         try:
-            return x is not None and _agree(mean_of(self.on(rows_of(x, rows)), self.z[0]), fitted_means, rows)
+            return x is not None and _agree(
+                mean_of(self.on(rows_of(x, rows)), self.z[0]), fitted_means, self._observations(rows)
+            )
         except ModelError:
             return False
 
@@ -95,7 +117,7 @@ class MeanCurve:
         if self.problem.basis:
             mean, gradient = self.at(x)
             return Targets(Partial(_linear_mean), (gradient, mean - gradient @ self.z[0]))
-        return None if self._function is None else Targets(self._function, x)
+        return None if self._function is None else Targets(self._function, self._arguments(x))
 
     def is_fitted_design(self, x: Predictors) -> bool:
         return all(map(np.array_equal, jax.tree.leaves(x), jax.tree.leaves(self.problem.design.x)))
@@ -103,7 +125,7 @@ class MeanCurve:
     @quietly
     def at(self, x: Predictors) -> tuple[Floats, Floats]:
         """The M means, and their M x P gradients."""
-        count, basis = length_of(x), self.problem.basis
+        count, basis = length_of(x) * self.problem.design.width, self.problem.basis
         if basis:
             gradient = np.zeros((count, self.problem.size))
             gradient[:, : len(basis.free)] = basis.columns(x, count).T
@@ -117,5 +139,5 @@ class MeanCurve:
                 "into the function, and pass other columns as part of x."
             )
         problem = self.on(x) if self._takes_any_rows else self.problem
-        mean, gradient = (part[0] for part in _fitted_means(problem.likelihood, self.z))
+        mean, gradient = (part[0] for part in _fitted_means(problem.term, self.z))
         return (mean[:1], gradient[:1]) if x is None and np.ptp(mean) == 0 else (mean, gradient)

@@ -15,7 +15,11 @@ MOST_VALUES = 10_000_000
 def predictive_quantiles(fitted: Fitted, target: Problem, level: float, seed: int, pooled: bool) -> Floats:
     """M x 2, for the rows of ``target``, or 1 x 2 if they are ``pooled``. NaN if they cannot be simulated."""
     solution, rows = fitted.solution, 1 if pooled else target.design.n
-    if solution.cause[0] not in (Cause.OK, Cause.ON_BOUND) or np.isnan(solution.root).any() or not target.can_sample:
+    if (
+        solution.cause[0] not in (Cause.OK, Cause.ON_BOUND)
+        or np.isnan(solution.root).any()
+        or target.on(target.design.uncensored()).obstacle("simulation")
+    ):
         return np.full((rows, 2), np.nan)
     rng, count = generator(seed), int(np.clip(MOST_VALUES // target.design.n, FEWEST_DRAWS, MOST_DRAWS))
     drawn = sampled(target, _plausible_points(fitted, count, rng), rng)

@@ -1,5 +1,6 @@
 """Simulating data sets and fitting them again: the one engine behind studies and the bootstrap."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +20,8 @@ from likelab.models.arrays import Array, Floats
 from likelab.models.errors import DataError, ModelError
 from likelab.models.limits import whole_number
 from likelab.models.problem import Problem
-from likelab.models.terms.likelihood import Likelihood
+from likelab.models.response import Response, concatenated
+from likelab.models.terms.protocol import Term
 
 # Each run of this many replicates has its own random stream, so results do not depend on how work is shared out.
 STREAM = 512
@@ -27,16 +29,30 @@ STREAM = 512
 TASK = {"cpu": (2**19, 10_240), "accelerator": (2**26, 262_144), "closed form": (2**21, 20_480)}
 
 
+def _if_possible(term: Term, z: Array, y: Response) -> Response:
+    return dataclasses.replace(y, values=jnp.where((term.loglik(z, y) == -jnp.inf).all(), jnp.nan, y.values))
+
+
 @kernel
-def _sampled(likelihood: Likelihood, z: Array, seed: Array) -> Array:
-    law, key = likelihood.distribution(z), jax.random.key(seed)
-    drawn = law.sample(key, () if law.batch_shape == (likelihood.n,) else (likelihood.n,)).reshape(-1).astype(float)
-    return jnp.where(jnp.isnan(drawn) | (likelihood.rows(z, drawn) == -jnp.inf).all(), jnp.nan, drawn)
+def _replicated(term: Term, z: Array, seed: Array) -> Response:
+    return _if_possible(term, z, term.sample(z, jax.random.key(seed)))
+
+
+@kernel
+def _recorded(term: Term, values: Array, seed: Array) -> Response:
+    return term.record(values, jax.random.key(seed))
+
+
+def replicated(problem: Problem, z: Floats, rng: np.random.Generator) -> Response:
+    """One data set from each point, as the term takes it. Its values are NaN where the point is impossible."""
+    return _replicated(problem.term, z, rng.integers(2**63, size=len(z)), work=problem.cost)
 
 
 def sampled(problem: Problem, z: Floats, rng: np.random.Generator) -> Floats:
-    """One data set from each point. NaN where the point is impossible."""
-    return _sampled(problem.likelihood, z, rng.integers(2**63, size=len(z)), work=problem.design.n)
+    """B x N new values, which nothing censors."""
+    return replicated(
+        problem if problem.design.censoring is None else problem.on(problem.design.uncensored()), z, rng
+    ).values
 
 
 def mean_of(problem: Problem, z: Floats) -> Floats:
@@ -45,7 +61,7 @@ def mean_of(problem: Problem, z: Floats) -> Floats:
         return (
             z[: len(problem.basis.free)] @ problem.basis.columns(problem.design.x, problem.design.n) + problem.baseline
         )
-    return means(problem.likelihood, z[None])[0]
+    return means(problem.term, z[None])[0]
 
 
 def generator(seed: int, stream: int = 0) -> np.random.Generator:
@@ -54,7 +70,7 @@ def generator(seed: int, stream: int = 0) -> np.random.Generator:
 
 def task_size(problem: Problem, route: str, count: int) -> int:
     """How many of ``count`` data sets go into one task: enough to hide its overhead, if that leaves tasks to share."""
-    n, closed = problem.design.n, route == "analytic" and problem.basis
+    n, closed = problem.design.n, route == "analytic" and problem.linear
     values, most = TASK["closed form" if closed else platform()]
     most = min(most, 4 * values // problem.size**2, max(count // 8 // (most // 4), 1) * (most // 4))
     stream = _stream_length(n)
@@ -74,41 +90,61 @@ class Source:
     seed: int
     generate: Callable[..., Any] | None = None
 
+    @property
+    def expanded(self) -> Problem:
+        """A row that stands for several is drawn as that many."""
+        return self.problem.expansion[0]
+
     @functools.cached_property
     def _mean(self) -> Floats:
-        return mean_of(self.problem, self.z)
+        return mean_of(self.expanded, self.z)
 
-    def draw(self, begin: int, end: int) -> Floats:
-        """Replicates ``begin`` to ``end``, where ``begin`` starts a stream."""
-        problem, stream = self.problem, _stream_length(self.problem.design.n)
-        y = np.empty((end - begin, problem.design.n))
-        for first in range(0, len(y), stream):
-            rng, part = generator(self.seed, (begin + first) // stream), y[first : first + stream]
+    def draw(self, begin: int, end: int) -> Response:
+        """Replicates ``begin`` to ``end``, where ``begin`` starts a stream. Their design is that of ``expanded``."""
+        problem, stream = self.expanded, _stream_length(self.expanded.design.n)
+        firsts = range(0, end - begin, stream)
+        generators = [generator(self.seed, (begin + first) // stream) for first in firsts]
+        if self.generate is None and not problem.has_plain_noise:
+            points = np.broadcast_to(self.z, (end - begin, len(self.z)))
+            y = concatenated(
+                [replicated(problem, points[k : k + stream], rng) for k, rng in zip(firsts, generators, strict=True)]
+            )
+            return self._finite(y.with_values(y.values + problem.baseline) if problem.linear else y, y.values)
+        # NumPy draws normal values several times faster than JAX does, and compiles nothing.
+        values = np.empty((end - begin, problem.design.n))
+        for first, rng in zip(firsts, generators, strict=True):
+            part = values[first : first + stream]
             if self.generate is not None:
                 part[:] = [self._generated(rng) for _ in part]
-            elif problem.model.returns_mean:
+            else:
                 rng.standard_normal(out=part)
                 sigma = self.z[-1] if problem.has_noise else problem.fixed_noise
                 part *= sigma if problem.design.yerr is None else sigma * problem.design.yerr
                 part += self._mean
-            else:
-                part[:] = sampled(problem, np.broadcast_to(self.z, (len(part), len(self.z))), rng)
-        if not np.isfinite(self._mean if problem.model.returns_mean and self.generate is None else y).all():
+        y = Response(values)
+        if problem.design.censoring is not None:
+            seeds = np.concatenate([rng.spawn(1)[0].integers(2**63, size=stream) for rng in generators])
+            y = _recorded(problem.term, values, seeds[: len(values)], work=problem.design.n)
+        return self._finite(y, values if self.generate else self._mean)
+
+    @staticmethod
+    def _finite(y: Response, witness: Floats) -> Response:
+        if not np.isfinite(witness).all():
             raise ModelError("The simulated data are not finite. Check the true values, and any generate function.")
         return y
 
     def _generated(self, rng: np.random.Generator) -> Floats:
         assert self.generate is not None
-        design = self.problem.design
-        y = np.asarray(self.generate(rng, design.x), dtype=np.float64)
-        if y.shape != (design.n,):
-            raise DataError(f"generate must return one data set, of shape ({design.n},); it returned shape {y.shape}.")
-        return y
+        design = self.expanded.design
+        y = np.asarray(self.generate(rng, design.users_x(design.x)), complex if design.is_complex else float)
+        if y.shape != (wanted := design.y_shape[: 2 - design.is_complex]):
+            raise DataError(f"generate must return one data set, of shape {wanted}; it returned shape {y.shape}.")
+        return np.ascontiguousarray(y).view(np.float64).ravel()
 
 
 def _task(source: Source, route: str, analyse: Callable[[Fitted], Any], span: tuple[int, int]) -> Any:
     y = source.draw(*span)
-    return analyse(Fitted(source.problem, y, estimate(source.problem, y, route), route))
+    return analyse(Fitted(source.expanded, y, estimate(source.expanded, y, route), route))
 
 
 def refits(
@@ -120,7 +156,7 @@ def refits(
     most: int | None = None,
 ) -> Iterator[Any]:
     """Yield ``analyse`` of each batch of refitted replicates, in order. ``most`` caps a batch, where it can."""
-    size, stream = task_size(source.problem, route, count), _stream_length(source.problem.design.n)
+    size, stream = task_size(source.expanded, route, count), _stream_length(source.expanded.design.n)
     size = size if most is None else min(size, -(-most // stream) * stream)
     spans = [(begin, min(begin + size, count)) for begin in range(0, count, size)]
     job = functools.partial(_task, source, route, analyse)

@@ -3,15 +3,23 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
 from likelab.models.arrays import Array, Floats
-from likelab.models.data import Design
+from likelab.models.data import Data, read_data
+from likelab.models.design import Design
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.basis import Basis
-from likelab.models.parameters import Parameter, finite_array, quoted
+from likelab.models.kinds.copies import at_codes, copied, with_copies
+from likelab.models.limits import MAX_PARAMETERS
+from likelab.models.parameters import Layout, Parameter, finite_array, quoted
+from likelab.models.response import Response
+from likelab.models.terms.choice import curve_term, distribution_term
+from likelab.models.terms.protocol import Term
+from likelab.models.tracing.user_code import user_errors
 
 Function = Callable[..., Any]
 
@@ -28,6 +36,27 @@ def arguments_of(function: Function, skip: int) -> tuple[list[str], list[str], b
     return [item.name for item in named], needed, any(item.kind is item.VAR_KEYWORD for item in listed)
 
 
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A model with its data, from ``model.on``. Without a response it serves only for simulation."""
+
+    model: "BaseModel"
+    design: Design
+    y: Response | None
+
+    def __repr__(self) -> str:
+        return f"{self.model!r} on {self.design.rows:,} rows"
+
+
+class Parameters(NamedTuple):
+    """Those that a model has on a design."""
+
+    layout: Layout
+    """The free ones."""
+    fixed: dict[str, Floats]
+    everything: Layout
+
+
 class BaseModel:
     """What every kind of model has: parameters with their starts, fixed values and derived quantities."""
 
@@ -36,6 +65,8 @@ class BaseModel:
     noise: str | None = None
     """The name of that noise's scale."""
     takes_x = True
+    states_support = True
+    """A bare log-density does not."""
     _leading_arguments = 1
 
     def __init__(
@@ -57,6 +88,7 @@ class BaseModel:
         self.closed_form, self.closed_form_cov = closed_form, closed_form_cov
         self.fixed: dict[str, Floats] = {}
         self.quantities: dict[str, Function] = {}
+        self.copies: dict[str, str] = {}
         self._declared = []
 
     def _read_parameters(self, start: Mapping[str, Any], bounds: Mapping[str, Any]) -> list[Parameter]:
@@ -85,9 +117,73 @@ class BaseModel:
         """This model with some parameters held at the given values."""
         model = copy.copy(self)
         model.fixed = self.fixed | {name: finite_array(value, f"The fixed '{name}'") for name, value in values.items()}
-        if known := self._names():
+        if (known := self._names()) and not self.copies:
             model.check_fixed(known)
         return model
+
+    def by(self, column: str, /, *names: str) -> Self:
+        """This model with a copy of some parameters for each level of a column. The others are shared.
+
+        Parameters
+        ----------
+        column
+            A column of labels in ``data``.
+        *names
+            The parameters to copy; a curve's ``sigma`` may be among them. The copies are named as in ``vmax[treated]``.
+            A derived quantity gets them as one array, in the order of the levels.
+
+        Returns
+        -------
+        A new model, whose function is unchanged.
+
+        Raises
+        ------
+        ModelError
+            If no parameter is named, or one is unknown or has copies already.
+
+        Examples
+        --------
+        >>> line = lk.Curve(lambda x, a, b: a + b * x, {"a": 30, "b": -5}).by("am", "a")
+        >>> list(lk.fit(line, data=lk.datasets.mtcars(), x="wt", y="mpg").estimate.index)
+        ['a[0]', 'a[1]', 'b', 'sigma']
+        """
+        if not names or not all(isinstance(name, str) for name in (column, *names)):
+            raise ModelError("by takes a column's name and then parameters' names, as in model.by('state', 'vmax').")
+        if (known := self._names()) and (unknown := [name for name in names if name not in known]):
+            raise ModelError(f"by names {quoted(unknown)}, but the parameters are {quoted(known)}.")
+        if again := [name for name in names if name in self.copies]:
+            raise ModelError(f"{quoted(again)} has copies already. For two factors, make a column of their pairs.")
+        model = copy.copy(self)
+        model.copies = self.copies | dict.fromkeys(names, column)
+        return model
+
+    def on(self, **data: Unpack[Data]) -> Bound:
+        """This model bound to its data, which ``fit``, ``select`` and ``study`` take in place of both.
+
+        Parameters
+        ----------
+        **data
+            As in ``fit``. A study needs no ``y``.
+
+        Returns
+        -------
+        The bound model. A dict of several is a joint fit.
+
+        Raises
+        ------
+        DataError
+            If the data cannot be used as given.
+
+        Examples
+        --------
+        >>> lk.fit(lk.Gaussian().on(y=[1.0, 2.0, 6.0])).estimate["mu"].item()
+        3.0
+        """
+        return Bound(self, *self.read(data))
+
+    def read(self, data: Data, *, many: bool = False, n: int | None = None) -> tuple[Design, Response | None]:
+        """The design and the response, with the columns that the model itself names."""
+        return read_data(data, list(dict.fromkeys(self.copies.values())), many=many, n=n)
 
     def check_fixed(self, names: Iterable[str]) -> None:
         names = list(names)
@@ -103,10 +199,89 @@ class BaseModel:
         self._refuse_yerr(design)
         return self._declared
 
+    def parameters_on(self, design: Design) -> Parameters:
+        parameters = self.parameters(design)
+        known = [parameter.name for parameter in parameters]
+        if self.copies:
+            parameters = copied(parameters, self.copies, design)
+        self.check_fixed(dict.fromkeys([*known, *(parameter.name for parameter in parameters)]))
+        fixed = {own.name: value for own in parameters if (value := self._fixed_value(own)) is not None}
+        free = [parameter for parameter in parameters if parameter.name not in fixed]
+        if (size := sum(parameter.start.size for parameter in free)) > MAX_PARAMETERS:
+            raise ModelError(f"The model has {size:,} free parameters, and the limit is {MAX_PARAMETERS}.")
+        return Parameters(Layout(free), fixed, Layout(parameters))
+
+    def _fixed_value(self, parameter: Parameter) -> Floats | None:
+        own = parameter.copy_of[0] if parameter.copy_of else parameter.name
+        if (value := self.fixed.get(parameter.name, self.fixed.get(own))) is None:
+            return None
+        if value.shape not in ((), parameter.start.shape):
+            raise ModelError(
+                f"'{parameter.name}' has shape {parameter.start.shape}, but is fixed at shape {value.shape}."
+            )
+        if ((value < parameter.low) | (value > parameter.high) | (own == self.noise) & (value <= 0)).any():
+            raise ModelError(f"'{parameter.name}' is fixed at {value}, outside its range.")
+        return np.broadcast_to(value, parameter.start.shape)
+
+    def starts(self, design: Design, y: Response) -> dict[str, Floats]:
+        """The starts that the data decide, by name: for a batch of B data sets, B of each."""
+        return {}
+
+    def response_like(self, design: Design) -> np.ndarray | None:
+        """Zeros of the shape and type of y, if the function shows that y is complex or has several columns."""
+        try:
+            starts = {parameter.name: parameter.start for parameter in self.parameters(design)}
+            result = self.observe(design.users_x(design.x), starts, design.rows)
+            if isinstance(result, list | tuple):
+                return np.zeros((design.rows, len(result)))
+            shape = np.shape(result) if self.returns_mean else result.shape()
+        except Exception:  # The caller has the first error to show.
+            return None
+        if np.iscomplexobj(result):
+            return np.zeros(design.rows, complex)
+        several = (len(shape) == 2 and shape[0] == design.rows) or (len(shape) == 1 and design.x is None)
+        return np.zeros((design.rows, shape[-1])) if several and shape[-1] > 1 else None
+
+    def has_one_scale(self, design: Design) -> bool:
+        """Whether this is a mean plus Gaussian noise, with one scale for all of it."""
+        one_scale = self.noise not in self.copies and (design.known_noise or design.is_complex or not design.responses)
+        return self.returns_mean and one_scale
+
+    def is_least_squares(self, design: Design) -> bool:
+        return design.fully_observed and self.has_one_scale(design)
+
+    def term(self, design: Design, parameters: Parameters, basis: Basis | None = None, baseline: Any = 0.0) -> Term:
+        """The likelihood. With a ``basis``, its first block holds the weights' coordinates."""
+        fixed, noise = parameters.fixed, self.noise or ""
+        starts = {parameter.name: parameter.start for parameter in parameters.layout.parameters}
+        x = design.x
+        if basis:
+            starts = {"weights": np.zeros(len(basis.free))} | {name: starts[name] for name in starts if name == noise}
+            x = basis.columns(design.x, design.n)
+
+        def plain(x: Any, values: dict[str, Array]) -> Any:
+            if basis:
+                return values["weights"] @ x + baseline if np.any(baseline) else values["weights"] @ x
+            return self.observe(design.users_x(x), values, design.rows)
+
+        observe: Any = plain
+        if self.copies:
+            with user_errors("The model's function"):
+                observe = with_copies(self.observe, self.copies, design, starts | fixed, self.returns_mean)
+        if not self.returns_mean:
+            return distribution_term(observe, starts, (x, fixed), design, self.states_support)
+
+        def mean_and_scale(x: Any, values: dict[str, Array]) -> tuple[Any, Array]:
+            scale = (at_codes(values, self.copies, design, x) if noise in self.copies else values).get(noise, 1.0)
+            return observe(x, values), scale[:, None] if design.is_complex and noise in self.copies else scale
+
+        least_squares = self.is_least_squares(design)
+        return curve_term(mean_and_scale, starts, (x, fixed), design, least_squares, least_squares and noise in starts)
+
     def _refuse_yerr(self, design: Design) -> None:
-        if design.yerr is not None:
+        if design.yerr is not None or design.decorrelation is not None:
             raise DataError(
-                "yerr applies to curves and the built-in models. This model states its own noise: "
+                "yerr, ycov and xerr apply to curves and the built-in models. This model states its own noise: "
                 "pass the errors as a column of x and use them in the distribution."
             )
 
@@ -124,7 +299,11 @@ class BaseModel:
 
     def __repr__(self) -> str:
         held = ", ".join(f"{name}={np.round(value, 10)}" for name, value in self.fixed.items())
-        return self._title() + (f".fix({held})" if held else "")
+        columns = {
+            column: [name for name in self.copies if self.copies[name] == column] for column in self.copies.values()
+        }
+        copies = "".join(f".by({', '.join([column, *names])})" for column, names in columns.items())
+        return self._title() + copies + (f".fix({held})" if held else "")
 
     def _title(self) -> str:
         name = getattr(self.function, "__name__", "<lambda>")

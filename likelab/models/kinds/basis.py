@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from likelab.models.arrays import Floats
-from likelab.models.data import Predictors
+from likelab.models.design import Predictors
 from likelab.models.kinds.doubled import Doubled
 
 Lift = Callable[[Floats], Any]

@@ -67,6 +67,10 @@ class Doubled:
             product, ((a * c - product) + a * d + b * c) + b * d + (self.high * low + self.low * high)
         )
 
+    def __matmul__(self, matrix: Floats) -> "Doubled":
+        """Only to float64's precision, which is all that a factored covariance has."""
+        return Doubled(self.high @ matrix)
+
     __radd__, __rmul__ = __add__, __mul__
 
     def sum(self, axis: int) -> "Doubled":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from likelab.models.arrays import Array
-from likelab.models.data import Design, Predictors, columns_of
+from likelab.models.design import Design, Predictors, columns_of
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.basis import Basis, Chebyshev, Lift, Standardised
 from likelab.models.kinds.model import Curve
@@ -34,6 +34,16 @@ class LinearInWeights(Curve):
         raise NotImplementedError
 
     def parameters(self, design: Design) -> list[Parameter]:
+        if design.responses:
+            raise DataError(
+                f"'{design.y_name}' must be one column for {self!r}; its shape is {design.y_shape}. Several responses "
+                "need a Curve, and many data sets go to fit_many."
+            )
+        if design.levels:
+            return self._with_noise(self._weights(Design(design.n, design.users_x(design.x))), design)
+        return self._with_noise(self._weights(design), design)
+
+    def _weights(self, design: Design) -> list[Parameter]:
         for name, values in design.columns.items():
             # Categories 0 and 1 are their own indicator.
             if name in design.categorical and not np.isin(values, (0, 1)).all():
@@ -41,14 +51,16 @@ class LinearInWeights(Curve):
                     f"'{name}' is categorical, so a slope in it has no meaning. Give Linear a column for each level, "
                     "from pandas.get_dummies(x, drop_first=True). If the numbers are amounts, use .astype(float)."
                 )
-        return self._with_noise([_weight(name) for name in self.weight_names(design)], design)
+        return [_weight(name) for name in self.weight_names(design)]
 
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
-        # Reached only when every weight is fixed; otherwise the mean comes from the basis.
+        # Reached only where there is no basis.
         weights = [values[name] for name in self.weight_names(Design(n, x))]
         return sum(term * weight for term, weight in zip(self.terms(x, n, lambda v: v), weights, strict=True))
 
     def basis(self, design: Design) -> Basis | None:
+        if self.copies or design.xerr is not None:
+            return None
         names = self.weight_names(design)
         free = [k for k, name in enumerate(names) if name not in self.fixed]
         held = {k: float(self.fixed[name]) for k, name in enumerate(names) if name in self.fixed}

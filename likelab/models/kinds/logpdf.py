@@ -39,6 +39,7 @@ class LogDensity(Distribution):
 class LogpdfModel(BaseModel):
     """See ``Model.from_logpdf``."""
 
+    states_support = False
     _leading_arguments = 2
 
     def __init__(self, f: Function, start: Mapping[str, Any], sample: Function | None, **options: Any) -> None:

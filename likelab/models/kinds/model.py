@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from likelab.models.arrays import Array
-from likelab.models.data import Design
+from likelab.models.arrays import Array, Floats
+from likelab.models.design import Design
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel, Function, arguments_of
 from likelab.models.kinds.logpdf import LogpdfModel
 from likelab.models.kinds.program import NumpyroModel
 from likelab.models.parameters import Parameter
+from likelab.models.response import Response
 
 
 class Model(BaseModel):
@@ -92,7 +93,17 @@ class Curve(Model):
         low, high = max(low or 0.0, 0.0), np.inf if high is None else high
         if not low < high:
             raise ModelError(f"The bounds of '{self.noise}' must have 0 <= low < high; they are {self._noise_bounds}.")
-        return [*others, Parameter(self.noise, np.array(min(max(1.0, low), high)), np.array(low), np.array(high))]
+        shape = () if design.is_complex else design.y_shape[1:]
+        start = np.full(shape, min(max(1.0, low), high))
+        return [*others, Parameter(self.noise, start, np.full(shape, low), np.full(shape, high))]
+
+    def starts(self, design: Design, y: Response) -> dict[str, Floats]:
+        """The noise starts at the spread of y."""
+        if design.known_noise:
+            return {}
+        scaled = y.values if design.yerr is None else y.values / design.yerr
+        spread = scaled.reshape(len(y), *((-1,) if design.is_complex else design.y_shape)).std(axis=1)
+        return {self.noise: np.where(spread > 0, spread, 1.0)}
 
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
         return self.function(x, **{name: value for name, value in values.items() if name != self.noise})

@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, MaskedDistribution, biject_to, constraints
 
 from likelab.models.arrays import Array, Floats, quietly
-from likelab.models.data import Design
+from likelab.models.design import Design
 from likelab.models.distributions.densities import support_ends
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel, Function, arguments_of

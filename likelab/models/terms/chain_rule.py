@@ -1,60 +1,40 @@
-"""Derivatives of the rows' log-likelihoods through the distribution's own arguments, its *channels*.
+"""Derivatives of the rows' log-likelihoods through the parameters of their distribution.
 
-A regression's row depends on P coordinates only through one or two channels, such as a rate. Expectations are taken
-there, so a node of the quadrature costs the same for any P, and the chain rule is applied once at the end.
+A regression's row depends on P coordinates only through one or two such parameters, such as a rate. Expectations are
+taken there, so a node of the quadrature costs the same for any P, and the chain rule is applied once at the end.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 
 from likelab.models.arrays import Array
-from likelab.models.terms.likelihood import Likelihood
-
-# Batches of smaller matrix products than this are quicker as sums of products.
-MOST_UNROLLED = 64
-
-
-def gram(left: Array, right: Array) -> Array:
-    """``left @ right.T``."""
-    if len(left) * len(right) > MOST_UNROLLED:
-        return left @ right.T
-    return (left[:, None, :] * right[None, :, :]).sum(axis=2)
-
-
-def forward(function: Callable[[Array], Array], z: Array, basis: Array) -> tuple[Array, Array]:
-    """``function(z)`` and its derivatives along the columns of ``basis``, which go on a new first axis."""
-    return jax.vmap(lambda direction: jax.jvp(function, (z,), (direction,)), 1, (None, 0))(basis)
-
-
-def second_derivatives(function: Callable[[Array], Array], z: Array, basis: Array) -> tuple[Array, Array]:
-    """The first and second derivative along each column of ``basis``, on a new first axis."""
-
-    def both(direction: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda point: jax.jvp(function, (point,), (direction,))[1], (z,), (direction,))
-
-    return jax.vmap(both, 1)(basis)
+from likelab.models.distributions.gev import GEV
+from likelab.models.response import Response
+from likelab.models.terms.derivatives import along, gram, second_derivatives
+from likelab.models.terms.distributed import Distributed
 
 
 class Direct:
-    """Derivatives along the basis itself: for models with no channels, or no more coordinates than channels.
+    """Derivatives along the basis itself: where the chain rule does not apply, or saves nothing.
 
     *Scores* are C x N, with C = P here. *Products* are the weighted products of two sets of them, to be summed over
     the nodes and then ``lifted`` to the basis.
     """
 
-    def __init__(self, likelihood: Likelihood, z: Array, basis: Array) -> None:
-        self.likelihood, self.z, self.basis = likelihood, z, basis
+    def __init__(self, term: Distributed, z: Array, basis: Array) -> None:
+        self.term, self.z, self.basis = term, z, basis
 
     def scores(self, y: Array) -> tuple[Array, Array]:
         """Each row's log-likelihood, and its scores."""
-        return forward(lambda point: self.likelihood.rows(point, y), self.z, self.basis)
+        return along(lambda point: self.term.loglik(point, Response(y)), self.z, self.basis, 0)
 
     def scores_and_excess(self, y: Array) -> tuple[Array, Array, Array]:
         """The scores; their squares plus their own derivatives; and that excess summed over the basis."""
-        scores, bends = second_derivatives(lambda point: self.likelihood.rows(point, y), self.z, self.basis)
+        scores, bends = second_derivatives(lambda point: self.term.loglik(point, Response(y)), self.z, self.basis)
         excess = scores**2 + bends
         return scores, excess, excess.sum(axis=0)
 
@@ -78,46 +58,48 @@ class Direct:
         return squares
 
 
-class Channelled(Direct):
-    def __init__(self, likelihood: Likelihood, z: Array, basis: Array) -> None:
-        super().__init__(likelihood, z, basis)
-        self.channels, slopes = forward(self._channels_at, z, basis)
-        # Each channel moves in steps of its own size, so that products of derivatives cannot overflow.
+class ChainRule(Direct):
+    def __init__(self, term: Distributed, z: Array, basis: Array) -> None:
+        super().__init__(term, z, basis)
+        self.slots = parameter_slots(term) or []
+        self.parameters, slopes = along(self._parameters_at, z, basis, 0)
+        # Each parameter moves in steps of its own size, so that products of derivatives cannot overflow.
         sizes = [jax.lax.stop_gradient(jnp.abs(slope).max(axis=0)) for slope in slopes]
         self.steps, self._divisors = sizes, [jnp.where(size > 0, size, 1.0) for size in sizes]
         self.jacobians = self._in_steps(slopes)
 
-    def _channels_at(self, z: Array) -> list[Array]:
-        return self.likelihood.channels(self.likelihood.blocks(z))
+    def _parameters_at(self, z: Array) -> list[Array]:
+        arrays = self.term.arrays(self.term.blocks(z))
+        return [arrays[slot] for slot in self.slots]
 
     def _in_steps(self, derivatives: list[Array]) -> list[Array]:
-        """Each channel's, as P x N, or as P x 1 where all rows share it."""
+        """Each parameter's, as P x N, or as P x 1 where all rows share it."""
         return [(part / size).reshape(self.z.size, -1) for part, size in zip(derivatives, self._divisors, strict=True)]
 
     def _slope(self, function: Callable[[list[Array]], Array], k: int) -> Callable[[list[Array]], Array]:
-        def slope(channels: list[Array]) -> Array:
-            def moved(channel: Array) -> Array:
-                return function([*channels[:k], channel, *channels[k + 1 :]])
+        def slope(parameters: list[Array]) -> Array:
+            def moved(parameter: Array) -> Array:
+                return function([*parameters[:k], parameter, *parameters[k + 1 :]])
 
-            return jax.jvp(moved, (channels[k],), (self.steps[k],))[1]
+            return jax.jvp(moved, (parameters[k],), (self.steps[k],))[1]
 
         return slope
 
     def _rows(self, y: Array) -> Callable[[list[Array]], Array]:
-        return lambda channels: self.likelihood.rows_from(channels, self.z, y)
+        return lambda parameters: self.term.loglik_from(replaced(self.term, self.z, parameters), Response(y))
 
     def scores(self, y: Array) -> tuple[Array, Array]:
         rows = self._rows(y)
-        return rows(self.channels), jnp.stack([self._slope(rows, k)(self.channels) for k in range(len(self.steps))])
+        return rows(self.parameters), jnp.stack([self._slope(rows, k)(self.parameters) for k in range(len(self.steps))])
 
     def scores_and_excess(self, y: Array) -> tuple[Array, Array, Array]:
         rows, scores = self._rows(y), self.scores(y)[1]
-        bends = self._in_steps(second_derivatives(self._channels_at, self.z, self.basis)[1])
+        bends = self._in_steps(second_derivatives(self._parameters_at, self.z, self.basis)[1])
         own, total = [], 0.0
         for k, jacobian in enumerate(self.jacobians):
             total += scores[k] * bends[k].sum(axis=0)
             for m in range(k + 1):
-                excess = scores[k] * scores[m] + self._slope(self._slope(rows, k), m)(self.channels)
+                excess = scores[k] * scores[m] + self._slope(self._slope(rows, k), m)(self.parameters)
                 total += excess * (jacobian * self.jacobians[m]).sum(axis=0) * (1 if m == k else 2)
             own.append(excess * (jacobian**2).sum(axis=0))
         return scores, jnp.stack(own), total
@@ -142,10 +124,32 @@ class Channelled(Direct):
         return sum(jacobian * self.lifted(part) for jacobian, part in zip(self.jacobians, squares, strict=True))
 
 
-def has_channels(likelihood: Likelihood, size: int) -> bool:
-    slots, arrays = likelihood.channel_slots(), likelihood.law.program.jaxpr.outvars
-    return slots is not None and len(slots) < size and all(arrays[slot].aval.dtype == np.float64 for slot in slots)
+def parameter_slots(term: Distributed) -> list[int] | None:
+    """Which of the distribution's arrays the coordinates move. None unless each is one number, or one a row."""
+    program = term.traced.program
+    slots = [slot for slot, inputs in enumerate(program.sources()) if min(inputs, default=1e9) < len(term.shapes)]
+    by_row = all(program.jaxpr.outvars[slot].aval.shape in ((), (1,), (term.observations,)) for slot in slots)
+    # A vector of category weights could have the rows' length by chance, and a user's class could hold anything.
+    plain = all(
+        (family is GEV or family.__module__.startswith("numpyro"))
+        and not issubclass(family, dist.CategoricalProbs | dist.CategoricalLogits)
+        for family in term.families
+    )
+    return slots if slots and by_row and plain else None
 
 
-def derivatives_at(likelihood: Likelihood, z: Array, basis: Array) -> Direct:
-    return (Channelled if has_channels(likelihood, z.size) else Direct)(likelihood, z, basis)
+def replaced(term: Distributed, z: Array, parameters: Sequence[Array]) -> list[Array]:
+    """The distribution's arrays at ``z``, with these in the parameters' slots."""
+    arrays = term.arrays(term.blocks(z))
+    for slot, parameter in zip(parameter_slots(term) or [], parameters, strict=True):
+        arrays[slot] = parameter
+    return arrays
+
+
+def uses_chain_rule(term: Distributed) -> bool:
+    slots, arrays = parameter_slots(term), term.traced.program.jaxpr.outvars
+    return slots is not None and len(slots) < term.size and all(arrays[k].aval.dtype == np.float64 for k in slots)
+
+
+def derivatives_at(term: Distributed, z: Array, basis: Array) -> Direct:
+    return (ChainRule if uses_chain_rule(term) else Direct)(term, z, basis)
