@@ -80,6 +80,8 @@ def compare(
     wanted = list(ROUTES) if routes is None else listed(routes)
     for route in wanted or [""]:
         one_of("Each route", route, tuple(ROUTES))
+    if not isinstance(priors, Mapping | None):
+        raise ModelError("priors go by name, as in priors={'k': numpyro.distributions.HalfNormal(1.0)}.")
     if priors and "posterior" not in wanted:
         raise ModelError("priors were given, but routes leaves out 'posterior', the only route that uses them.")
     case, evidence = Case(checked(fit), confidence(level), whole_number("seed", seed, 0, 2**63), priors), Evidence()

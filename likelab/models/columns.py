@@ -100,7 +100,10 @@ def _labels(values: Any, name: str) -> pd.Categorical:
         raise DataError(f"'{name}' must be one column of labels; its shape is {cells.shape}.")
     missing = np.asarray(pd.isna(cells)) | np.ma.getmask(cells)
     refuse(missing, np.asarray(cells), values, name, "and every row needs a label. Drop or fill missing rows first")
-    return pd.Categorical(cells)
+    try:
+        return pd.Categorical(cells)
+    except TypeError as error:
+        raise DataError(f"'{name}' must hold labels, such as names or numbers ({error}).") from error
 
 
 def factor(values: Any, name: str) -> tuple[Floats, pd.Index]:

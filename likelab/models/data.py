@@ -157,7 +157,7 @@ class _Reader:
         y, name = resolve(self.given["y"], self.data, "y")
         names, unit = column_names(y), unit_of(y)
         self.labelled.append((name, labels_of(y, -1 if many else 0)))
-        if isinstance(y, dict) and not many:
+        if isinstance(y, dict) and y and not many:
             columns = {key: one_column(numbers(part, key), key) for key, part in y.items()}
             same_length(columns)
             self.labelled += [(key, labels_of(part)) for key, part in y.items()]

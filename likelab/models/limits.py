@@ -1,6 +1,7 @@
 """Sizes past which a request is refused at once. All lie well above real use."""
 
 import numbers
+from typing import Any
 
 from likelab.models.errors import ModelError
 
@@ -28,9 +29,16 @@ def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
 
 def confidence(level: object) -> float:
     """Return ``level`` if it is a probability."""
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+    if not isinstance(level, numbers.Real) or not 0 < level < 1:  # type: ignore[operator]
         raise ModelError(f"level must lie between 0 and 1, such as 0.95; it is {level!r}.")
     return float(level)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return ``value`` if it is true or false. The text "no", for one, would count as true."""
+    if not (isinstance(value, numbers.Integral) or (getattr(value, "dtype", None) == "bool" and value.ndim == 0)):
+        raise ModelError(f"{name} must be True or False, not {value!r:.80}.")
+    return bool(value)
 
 
 def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:

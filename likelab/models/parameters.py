@@ -26,7 +26,7 @@ def labels_of(name: str, shape: tuple[int, ...]) -> list[str]:
 def finite_array(value: Any, what: str) -> Floats:
     try:
         array = np.array(value, dtype=np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ModelError(f"{what} must be a number or an array of numbers; it is {value!r}.") from error
     if array.size == 0 or not np.isfinite(array).all():
         raise ModelError(f"{what} must be finite; it is {value!r}.")
@@ -54,7 +54,7 @@ class Parameter:
             low, high = (None, None) if bounds is None else bounds
             low = np.full(value.shape, -np.inf if low is None else low, dtype=np.float64)
             high = np.full(value.shape, np.inf if high is None else high, dtype=np.float64)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise ModelError(f"The bounds of '{name}' must be (low, high), with None for an open end.") from error
         if not (low < high).all():
             raise ModelError(f"The bounds of '{name}' must have low < high; they are {bounds}. To hold it, use fix.")
@@ -119,6 +119,8 @@ class Layout:
 
     def by_label(self, values: Mapping[str, Any], what: str) -> dict[str, Floats]:
         """Spread values given by name, or by label, over the labels. Extra leading axes are kept."""
+        if not hasattr(values, "keys"):
+            raise ModelError(f"{what} goes by name, as in {what}={{'mu': 0.0, 'sigma': 1.0}}.")
         spread = {}
         for name, value in self._by_name(values, what).items():
             shape = self.shapes.get(name, ())

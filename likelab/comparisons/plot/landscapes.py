@@ -23,7 +23,7 @@ from likelab.inference.results import Fit
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, quietly
 from likelab.models.errors import ModelError
-from likelab.models.limits import confidence
+from likelab.models.limits import confidence, flag
 from likelab.models.parameters import quoted
 
 # Past this correlation a region is too thin to see, so it is drawn with the second axis sheared.
@@ -189,8 +189,9 @@ def likelihood(
     levels, labels = sorted({confidence(level) for level in listed(levels)}), fit.problem.layout.labels
     if not levels:
         raise ModelError("levels must hold at least one level, such as 0.95.")
-    if not all(isinstance(name, str | None) for name in (first, second)) or not isinstance(shear, int | np.bool | None):
-        raise ModelError('plot.likelihood takes two names and a flag, as in (fit, "a", "b", shear=True).')
+    if not all(isinstance(name, str | None) for name in (first, second)):
+        raise ModelError('plot.likelihood takes two names, as in (fit, "a", "b").')
+    shear = None if shear is None else flag("shear", shear)
     if len(labels) == 1 and second is None:
         return profile(source, first or labels[0], level=levels[-1], ax=ax)
     spare = (name for name in labels if name not in (first, second))

@@ -67,7 +67,7 @@ def priors_for(fitted: Fitted, given: Mapping[str, Any] | None) -> Priors:
     low, high, stated = layout.low.copy(), layout.high.copy(), np.zeros(problem.size, bool)
     arrays: list[Array] = []
     entries, descriptions = [], {}
-    for name, prior in (own | dict(given or {})).items():
+    for name, prior in (own | dict({} if given is None else given)).items():
         if name not in layout.shapes and name not in layout.labels:
             raise ModelError(f"priors names '{name}', but the free parameters are {quoted(layout.shapes)}.")
         shape = layout.shapes.get(name, ())

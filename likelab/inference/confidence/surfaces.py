@@ -21,7 +21,7 @@ from likelab.models.parameters import finite_array, quoted
 
 def _rows(fit: Fit, names: list[str]) -> Ints:
     known = fit.problem.names if len(names) == 1 else fit.problem.layout.labels
-    if len(set(names)) != len(names) or len(names) not in (1, 2) or not set(names) <= set(known):
+    if len({name for name in names if isinstance(name, str)} & set(known)) != len(names) or len(names) not in (1, 2):
         raise ModelError(
             f"A profile takes one parameter or quantity, or two different parameters, of {quoted(fit.problem.names)}; "
             f"it was given {quoted(names)}."

@@ -22,7 +22,7 @@ from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.data import read_errors
 from likelab.models.design import Predictors, columns_of
 from likelab.models.errors import DataError
-from likelab.models.limits import confidence
+from likelab.models.limits import confidence, flag
 
 # A profile band costs a pass over the data for each point. Where that is too much, the delta method is close to it.
 MOST_PROFILE_WORK = 300_000
@@ -90,7 +90,7 @@ def predict(
         return mean[:, None] + reach
 
     pointwise = band(1)
-    ends = band(max(int(_moving(fitted, curve).sum()), 1)) if simultaneous else pointwise
+    ends = band(max(int(_moving(fitted, curve).sum()), 1)) if flag("simultaneous", simultaneous) else pointwise
     if problem.model.returns_mean:
         sigma = fitted.solution.z[0, -1] if covariance in AT_THE_ESTIMATE and problem.has_noise else noise_scale(fit)
         scatter = (

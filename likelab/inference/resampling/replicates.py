@@ -136,7 +136,11 @@ class Source:
     def _generated(self, rng: np.random.Generator) -> Floats:
         assert self.generate is not None
         design = self.expanded.design
-        y = np.asarray(self.generate(rng, design.users_x(design.x)), complex if design.is_complex else float)
+        drawn = self.generate(rng, design.users_x(design.x))
+        try:
+            y = np.asarray(drawn, complex if design.is_complex else float)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise DataError(f"generate must return one data set, as numbers; it returned {drawn!r:.80}.") from error
         if y.shape != (wanted := design.y_shape[: 2 - design.is_complex]):
             raise DataError(f"generate must return one data set, of shape {wanted}; it returned shape {y.shape}.")
         return np.ascontiguousarray(y).view(np.float64).ravel()

@@ -79,7 +79,7 @@ class BaseModel:
         closed_form_cov: Function | None = None,
     ) -> None:
         self._begin(f, closed_form, closed_form_cov)
-        self._declared = self._read_parameters(start, bounds or {})
+        self._declared = self._read_parameters(start, {} if bounds is None else bounds)
 
     def _begin(
         self, f: Any = None, closed_form: Function | None = None, closed_form_cov: Function | None = None

@@ -11,7 +11,7 @@ from likelab.models.design import Design, Predictors, columns_of
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.basis import Basis, Chebyshev, Lift, Standardised
 from likelab.models.kinds.model import Curve
-from likelab.models.limits import MAX_DEGREE, whole_number
+from likelab.models.limits import MAX_DEGREE, flag, whole_number
 from likelab.models.parameters import Parameter, quoted
 
 
@@ -25,7 +25,7 @@ class LinearInWeights(Curve):
 
     def __init__(self, intercept: bool = True) -> None:
         self._begin()
-        self.intercept = bool(intercept)
+        self.intercept = flag("intercept", intercept)
 
     def weight_names(self, design: Design) -> list[str]:
         raise NotImplementedError

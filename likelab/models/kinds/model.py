@@ -52,7 +52,7 @@ class Model(BaseModel):
 
         The search starts at the priors' medians unless ``start`` says otherwise. The options are those of ``Model``.
         """
-        return NumpyroModel(f, start or {}, **options)
+        return NumpyroModel(f, {} if start is None else start, **options)
 
 
 class Curve(Model):

@@ -52,7 +52,9 @@ class NumpyroModel(BaseModel):
     ) -> None:
         self._begin(f, **options)
         self._takes_y = "y" in arguments_of(f, 1)[0]
-        self._start, self._bounds = dict(start), dict(bounds or {})
+        if not hasattr(start, "keys") or not (bounds is None or hasattr(bounds, "keys")):
+            raise ModelError("start and bounds go by name, as in start={'a': 1.0} and bounds={'a': (0, None)}.")
+        self._start, self._bounds = dict(start), {} if bounds is None else dict(bounds)
 
     def _run(self, x: Any, y: Array, choose: Function) -> dict[str, Any]:
         def unobserved(site: dict[str, Any]) -> Array:
