@@ -214,6 +214,23 @@ def test_a_biased_posterior_sampler_fails(monkeypatch, distort):
     assert failed(lk.compare(fit, routes=["posterior"])) == {"sampled = exact posterior"}
 
 
+@pytest.mark.parametrize("fields", [("z", "theta"), ("z",), ("theta",), ("root", "error_root")])
+def test_a_wrong_closed_form_does_not_move_the_posterior_and_fails_its_check(monkeypatch, fields):
+    right = olympic_line()
+    move = 20 * right.fitted.solution.root[:, :, 1]
+    moves = {"z": move, "theta": move @ right.problem.transform}
+
+    def distort(found):
+        wrong = {name: getattr(found, name) + moves.get(name, getattr(found, name)) for name in fields}
+        return dataclasses.replace(found, **wrong)
+
+    plant(monkeypatch, least_squares, "solve", distort)
+    report, peer = lk.compare(olympic_line(), routes=["posterior"]), stats.linregress(right.x, right.y)
+    assert "sampled = exact posterior" in failed(report)
+    assert report.estimates.loc["w1", "posterior"] == pytest.approx(peer.slope, abs=0.1 * peer.stderr)
+    assert report.stderrs.loc["w1", "posterior"] == pytest.approx(peer.stderr * stats.t(26).std(), rel=0.08)
+
+
 def test_stuck_chains_fail(monkeypatch):
     plant(monkeypatch, nuts, "_run_chain", lambda chain: (np.repeat(chain[0][:, :25], 40, axis=1), chain[1]))
     assert "healthy chains" in failed(lk.compare(olympic_line(), routes=["posterior"]))

@@ -114,13 +114,27 @@ def _from_squares(top: Array, estimate: Array, whiten: Array, n: Array, z: Array
     return top + n / 2 - n * jnp.log(ratio) - (n + jnp.sum(distance[:-1] ** 2)) / (2 * ratio**2)
 
 
-def _log_likelihood(fitted: Fitted) -> Partial:
-    """A linear model's is exactly known from its sufficient statistics, so its cost does not grow with the rows."""
-    problem, solution = fitted.problem, fitted.solution
-    if not (problem.linear and solution.ok[0]):
-        return Partial(_sum_of_rows, problem.term, fitted.objective.responses[0])
-    n = np.float64(problem.n) if problem.has_noise else None
-    return Partial(_from_squares, solution.loglik[0], solution.z[0], np.linalg.inv(solution.root[0]), n)
+def _linear_maximum(fitted: Fitted) -> tuple[float, Floats, Floats]:
+    """A linear model's greatest log-likelihood, with its place and its root, from the term's derivatives on the data.
+
+    The sum of squares is quadratic, so one Newton step is exact from anywhere. The fit only says where that step
+    starts: were its own answer taken, a fault in it would pass into the posterior that is meant to check it.
+    """
+    problem, z, n = fitted.problem, fitted.solution.z[0].copy(), fitted.problem.n
+    weights, basis = slice(problem.size - problem.has_noise), np.diag(z)
+    basis[weights, weights] = fitted.solution.root[0, weights, weights]
+    local = fitted.objective.fixing(np.ones(problem.size, bool)).local(z[None], basis[None])
+    change = whitener(local.information[:, weights, weights]).change[0]
+    score, root = local.score[0, weights] @ change, basis.copy()
+    root[weights, weights] = basis[weights, weights] @ change
+    z[weights] += root[weights, weights] @ score
+    if not problem.has_noise:
+        return local.value[0] + score @ score / 2, z, root
+    # Along sigma itself the score is RSS / sigma**2 - N.
+    squares = n + local.score[0, -1]
+    ratio = np.sqrt((squares - score @ score) / n)
+    z[-1], root[-1, -1] = ratio * z[-1], z[-1] / np.sqrt(2 * n)
+    return local.value[0] + (squares - n) / 2 - n * np.log(ratio), z, ratio * root
 
 
 @compiled
@@ -132,7 +146,13 @@ def _curvature(space: Space) -> tuple[Array, Array, Array]:
 def space_for(fitted: Fitted, priors: Priors) -> Space:
     problem, solution, (low, high) = fitted.problem, fitted.solution, (priors.low, priors.high)
     z, root, theta = solution.z[0], solution.root[0], priors.centre
-    if not solution.ok[0]:
+    log_likelihood = Partial(_sum_of_rows, problem.term, fitted.objective.responses[0])
+    if problem.linear and solution.ok[0]:
+        # These are sufficient statistics, so the cost of a draw does not grow with the rows.
+        top, z, root = _linear_maximum(fitted)
+        theta, n = problem.to_parameters(z), np.float64(problem.n) if problem.has_noise else None
+        log_likelihood = Partial(_from_squares, top, z, np.linalg.inv(root), n)
+    elif not solution.ok[0]:
         z, root = problem.coordinate_change(theta - problem.shift), problem.coordinate_change(np.diag(priors.scale)).T
     errors = lengths(problem.transform.T @ root)
     near = np.minimum(theta - low, high - theta) < NEAR_BOUND * errors
@@ -147,7 +167,7 @@ def space_for(fitted: Fitted, priors: Priors) -> Space:
     below, above = inside - low[rows], high[rows] - inside
     line = np.log(np.where(np.isinf(below), 1.0, below)) - np.log(np.where(np.isinf(above), 1.0, above))
     space = Space(
-        log_likelihood=_log_likelihood(fitted),
+        log_likelihood=log_likelihood,
         log_prior=priors.log_density,
         z=z,
         theta=theta,
