@@ -214,18 +214,19 @@ class _Reader:
             own_x=own_x if factors else None,
         )
 
+    def errors(self, yerr: Any, design: Design) -> Floats:
+        if design.is_complex and np.iscomplexobj(parts := resolve(yerr, self.data, "yerr")[0]):
+            yerr = np.stack([np.real(parts), np.imag(parts)], axis=-1) * np.ones(design.y_shape)
+        errors = self.by_observation("yerr", yerr, design, design.y_unit)
+        self.refuse(errors <= 0, "but yerr is a standard deviation and must be greater than 0")
+        return errors
+
     def with_noise(self, design: Design) -> Design:
         given, rescale, read = self.given, self.given.get("rescale", False), {}
         if not isinstance(rescale, int | np.bool):
             raise DataError(f"rescale must be True or False, not {rescale!r:.80}.")
         if given.get("yerr") is not None:
-            yerr = resolve(given["yerr"], self.data, "yerr")[0]
-            if design.is_complex and np.iscomplexobj(yerr):
-                yerr = np.stack([np.real(yerr), np.imag(yerr)], axis=-1) * np.ones(design.y_shape)
-            read["yerr"] = self.by_observation(
-                "yerr", yerr if design.is_complex else given["yerr"], design, design.y_unit
-            )
-            self.refuse(read["yerr"] <= 0, "but yerr is a standard deviation and must be greater than 0")
+            read["yerr"] = self.errors(given["yerr"], design)
         if given.get("ycov") is not None:
             self.labelled += [("ycov", labels_of(given["ycov"], axis)) for axis in (0, -1)]
             read["decorrelation"] = _decorrelation(given["ycov"], design)
@@ -306,17 +307,9 @@ def _decorrelation(ycov: Any, design: Design) -> Floats:
     return lapack.dtrtri(lower, lower=True)[0] / errors
 
 
-def read_errors(yerr: Any, n: int, data: Any = None, unit: Any = None) -> Floats | None:
-    """Check standard deviations, one for all rows or one a row, and put them in the unit of y."""
-    if yerr is None:
-        return None
-    yerr, name = resolve(yerr, data, "yerr")
-    errors = one_column(numbers(yerr, name, unit=unit, scalar=True), name)
-    if not isinstance(yerr, list | tuple) and np.ndim(yerr) == 0:
-        errors = np.full(n, errors[0])
-    same_length({name: errors}, ("the data", n))
-    refuse(errors <= 0, errors, yerr, name, "but yerr is a standard deviation and must be greater than 0")
-    return errors
+def read_errors(yerr: Any, design: Design) -> Floats:
+    """Check the standard deviations of new observations, and put them in the unit of y."""
+    return _Reader({}).errors(yerr, design)
 
 
 def read_readings(values: Any, unit: Any) -> Floats:

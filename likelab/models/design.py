@@ -98,8 +98,12 @@ class Design:
         return self.censoring is None and self.window is None
 
     @property
+    def has_errors(self) -> bool:
+        return self.yerr is not None or self.decorrelation is not None
+
+    @property
     def known_noise(self) -> bool:
-        return (self.yerr is not None or self.decorrelation is not None) and not self.rescale
+        return self.has_errors and not self.rescale
 
     def row_name(self, observation: int) -> str:
         for name, part in self.parts.items():
@@ -132,11 +136,23 @@ class Design:
         """Copies of x and y for a user's own estimator."""
         return self.users_x(jax.tree.map(np.copy, self.x)), self.users_y(values)
 
-    def at(self, x: Predictors) -> "Design":
-        """That of new rows, of which nothing but x is known."""
-        rows = 1 if x is None else len(jax.tree.leaves(x)[0])
+    def at(self, x: Predictors, yerr: Floats | None = None) -> "Design":
+        """That of new rows, which are seen as they are. Where the model needs errors, they are 1 unless given."""
+        n = (1 if x is None else len(jax.tree.leaves(x)[0])) * self.width
+        errors = (np.ones(n) if yerr is None else yerr) if self.has_errors else None
         kept = ("x_name", "y_name", "levels", "own_x", "responses", "is_complex")
-        return Design(rows * self.width, x, **{name: getattr(self, name) for name in kept})
+        parts = {name: part.at(x, yerr) for name, part in self.parts.items()}
+        return Design(n, x, errors, self.rescale, parts=parts, **{name: getattr(self, name) for name in kept})
+
+    def only(self, part: str | None) -> "Design":
+        """For a joint fit, the design of one part, which the joint model and its coordinates still fit."""
+        if part is None and not self.parts:
+            return self
+        if part is None or part not in self.parts:
+            raise DataError(
+                f"part must be one of a joint fit's parts ({listed(self.parts) or 'this has none'}), not {part!r}."
+            )
+        return dataclasses.replace(self.parts[part], parts={part: self.parts[part]})
 
     def uncensored(self) -> "Design":
         return dataclasses.replace(

@@ -24,8 +24,8 @@ from likelab.models.errors import ModelError
 from likelab.models.limits import one_of
 from likelab.models.terms.protocol import Rule
 
-METHODS = ("auto", "wald", "exact", "profile", "rstar", "sandwich", "bootstrap")
-FORMULAS = {"wald": pivots.wald, "exact": pivots.exact, "sandwich": pivots.sandwich}
+METHODS = ("auto", "wald", "exact", "profile", "rstar", "sandwich", "cluster", "bootstrap")
+FORMULAS = {"wald": pivots.wald, "exact": pivots.exact, "sandwich": pivots.sandwich, "cluster": pivots.cluster}
 # Past this many evaluations of a row, r* is slow, and there are so many rows that it hardly differs from r.
 MOST_TERMS = 250_000_000
 # In standard errors. r* at a truth nearer the estimate than this is taken at this distance.
@@ -76,6 +76,7 @@ class _Plan(NamedTuple):
 
 def _plan(fitted: Fitted, method: str) -> _Plan:
     check_method(method)
+    method = "cluster" if method == "auto" and fitted.problem.design.cluster is not None else method
     size = fitted.problem.size
     sole, linear = fitted.structure
     sole = np.concatenate([np.full(size, -1), sole if method not in ("wald", "bootstrap") else sole * 0 - 1])

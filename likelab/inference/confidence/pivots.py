@@ -5,8 +5,9 @@ from scipy import special
 
 from likelab.inference.fitted import Fitted
 from likelab.inference.information.expected import regularity
-from likelab.inference.information.sandwich import sandwich_root
+from likelab.inference.information.sandwich import Clustered, sandwich_root
 from likelab.models.arrays import Floats, quietly
+from likelab.models.errors import ModelError
 from likelab.models.problem import Problem
 
 
@@ -45,8 +46,21 @@ def exact(fitted: Fitted, level: float) -> tuple[Floats, Floats]:
 @quietly
 def sandwich(fitted: Fitted, level: float) -> tuple[Floats, Floats]:
     """Student's quantile times the HC3 error, or HC0's where the model has no expectations."""
+    errors = fitted.errors(sandwich_root(fitted, regularity(fitted).rule))
+    return _robust_ends(fitted, t_quantile(level, fitted.problem.dof) * errors)
+
+
+@quietly
+def cluster(fitted: Fitted, level: float) -> tuple[Floats, Floats]:
+    """Student's quantile, with Satterthwaite's degrees of freedom for each row, times the CR2 error."""
+    if fitted.problem.design.cluster is None:
+        raise ModelError("The cluster interval needs a fit that was given cluster=.")
+    dof = Clustered.of(fitted).dof(fitted.gradients)
+    return _robust_ends(fitted, -special.stdtrit(dof, (1 - level) / 2) * fitted.errors())
+
+
+def _robust_ends(fitted: Fitted, half: Floats) -> tuple[Floats, Floats]:
     problem = fitted.problem
-    half = t_quantile(level, problem.dof) * fitted.errors(sandwich_root(fitted, regularity(fitted).rule))
     lower, upper = fitted.values - half, fitted.values + half
     if problem.free_noise:
         # The noise is nearer normal on a log scale, and about the estimate that allows for the fitted weights.

@@ -12,6 +12,7 @@ from likelab.inference.confidence.methods import default_rule
 from likelab.inference.confidence.profile_likelihood import Profiles
 from likelab.inference.covariances import covariance_root
 from likelab.inference.fitted import Fitted
+from likelab.inference.information.sandwich import Clustered
 from likelab.inference.optimise.constraints import Targets
 from likelab.inference.prediction.mean_curve import MeanCurve
 from likelab.inference.prediction.predictive import predictive_quantiles
@@ -20,7 +21,7 @@ from likelab.inference.results import Fit, checked
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.data import read_errors
-from likelab.models.design import Predictors, columns_of
+from likelab.models.design import Design, Predictors, columns_of
 from likelab.models.errors import DataError
 from likelab.models.limits import confidence, flag
 
@@ -40,26 +41,53 @@ def predict(
     covariance: str | None = None,
     simultaneous: bool = False,
     yerr: Any = None,
+    part: str | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """The fitted mean at ``x`` (by default the fitted rows), with its band and that of a new observation.
 
-    The columns are ``mean, stderr, lower, upper`` for the curve, and ``obs_lower, obs_upper``. The curve's band is
-    exact for linear models and follows the profile likelihood for others; ``attrs["method"]`` says which was used.
+    The curve's band is exact for linear models and follows the profile likelihood for others. A new observation is one
+    that is neither censored nor truncated, and is taken on its own, without what its neighbours say about it.
 
     Parameters
     ----------
+    x
+        In the form that ``fit`` was given. For a model with factors, a table that has their columns too.
+    level
+        The bands' confidence level.
     covariance
         A method of ``lk.covariance``, for a symmetric band from that covariance.
     simultaneous
         Make the curve's band hold at every ``x`` at once (Scheffé). A new observation's band stays pointwise.
     yerr
-        The new observations' errors, if the fit had ``yerr``. Without them, their band is NaN where it is unknown.
+        The new observations' errors, if the fit had errors. Without them, their band is NaN where it is unknown.
+    part
+        For a joint fit, which part to predict.
+
+    Returns
+    -------
+    DataFrame
+        ``mean, stderr, lower, upper`` for the curve, and ``obs_lower, obs_upper``, with a row for each ``x`` and
+        response. ``attrs["method"]`` names the curve's band.
+
+    Raises
+    ------
+    DataError
+        If ``x`` is not in the fitted form, or holds an unknown level.
+    ModelError
+        If the model has no mean, or cannot be evaluated at new ``x``.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> lk.predict(fit, [2012])["mean"].round(2).tolist()
+    [9.59]
     """
     fitted, problem, level = checked(fit).fitted, fit.problem, confidence(level)
-    points = problem.design.x if x is None else problem.design.new_predictors(x)
-    problem.design.check_paired("x", x, yerr)
-    curve = MeanCurve(fitted)
+    curve = MeanCurve(fitted, part)
+    design = curve.problem.design
+    points = design.x if x is None else design.new_predictors(x)
+    design.check_paired("x", x, yerr)
     mean, gradient = curve.at(points)
     if not fitted.problem.basis and not curve.is_fitted_design(points):
         _ = curve.on(points).term  # Tracing refuses a group code that the model has no element for.
@@ -70,7 +98,10 @@ def predict(
     dof = problem.dof if problem.free_noise and covariance not in AT_THE_ESTIMATE else np.inf
     targets, method = None if covariance else curve.targets(points), "delta"
     knots = _knots(fitted, points, len(mean))
-    if problem.linear and not covariance:
+    if design.cluster is not None and covariance in (None, "cluster"):
+        some = gradient[:: -(-len(gradient) // FEWEST_KNOTS)]
+        targets, method, dof = curve.targets(points), "cluster", float(np.nanmin(Clustered.of(fitted).dof(some)))
+    elif problem.linear and not covariance:
         method = "exact"
     elif targets and fitted.route != "firth" and len(knots):
         method = "profile"
@@ -91,20 +122,20 @@ def predict(
 
     pointwise = band(1)
     ends = band(max(int(_moving(fitted, curve).sum()), 1)) if flag("simultaneous", simultaneous) else pointwise
-    if problem.model.returns_mean:
+    same_rows = curve.is_fitted_design(points)
+    errors = new_errors(design, yerr, len(mean), same_rows)
+    if problem.model.has_one_scale(design):
         sigma = fitted.solution.z[0, -1] if covariance in AT_THE_ESTIMATE and problem.has_noise else noise_scale(fit)
-        scatter = (
-            band_factor(level, 1, dof) * sigma * new_errors(fitted, yerr, len(mean), curve.is_fitted_design(points))
-        )
+        scatter = band_factor(level, 1, dof) * sigma * errors
         # Each side's distance adds in squares, which for a linear model is the exact prediction interval.
         new = mean[:, None] + np.hypot(pointwise - mean[:, None], scatter[:, None]) * [-1, 1]
     else:
-        new_errors(fitted, yerr, len(mean), False)
-        target = problem if curve.is_fitted_design(points) else curve.on(points)
-        new = predictive_quantiles(fitted, target, level, seed, pooled=len(mean) == 1)
+        plain = same_rows and design.window is None and not design.has_errors
+        target = curve.problem if plain else problem.on(design.at(points, np.nan_to_num(errors, nan=1.0)))
+        new = predictive_quantiles(fitted, target, level, seed, pooled=len(mean) == 1) + 0 * errors[:, None]
     columns = {"mean": mean, "stderr": stderr, "lower": ends[:, 0], "upper": ends[:, 1]}
-    table = pd.DataFrame(columns | {"obs_lower": new[:, 0], "obs_upper": new[:, 1]}, _index(fit, points))
-    table.attrs = {"method": method, "notes": problem.design.date_notes}
+    table = pd.DataFrame(columns | {"obs_lower": new[:, 0], "obs_upper": new[:, 1]}, _index(design, points, len(mean)))
+    table.attrs = {"method": method, "notes": design.date_notes}
     return table
 
 
@@ -119,6 +150,8 @@ def profile_reach(curve: MeanCurve, fitted: Fitted, x: Predictors, factor: float
 def _knots(fitted: Fitted, x: Predictors, count: int) -> Ints:
     """The points at which to profile: all, or some in order of the one predictor, or none."""
     affordable, columns = min(MOST_PROFILE_WORK // fitted.objective.work, MOST_KNOTS), list(columns_of(x).values())
+    if len(columns) == 1 and len(columns[0]) < count:
+        columns = []  # Several responses do not lie along one curve.
     if count * fitted.objective.work <= MOST_PROFILE_WORK and (count <= MOST_KNOTS or len(columns) != 1):
         return np.arange(count)
     if len(columns) != 1 or affordable < FEWEST_KNOTS:
@@ -170,23 +203,34 @@ def noise_scale(fit: Fit) -> float:
     return fit.residual_sd if fit.problem.free_noise else float(fit.fitted.solution.z[0, -1])
 
 
-def new_errors(fitted: Fitted, yerr: Any, count: int, same_rows: bool) -> Floats:
-    """The multiples of the noise's scale that new observations have."""
-    own = fitted.problem.design.yerr
-    if yerr is not None and own is None:
-        raise DataError("yerr was given, but the fit had none: its noise is estimated, and applies to new values too.")
-    if (given := read_errors(yerr, count, unit=fitted.problem.design.y_unit)) is not None:
-        return given
-    if own is None or np.ptp(own) == 0:
-        return np.full(count, 1.0 if own is None else own[0])
-    return own if same_rows and len(own) == count else np.full(count, np.nan)
+def new_errors(design: Design, yerr: Any, count: int, same_rows: bool) -> Floats:
+    """The multiples of the noise's scale that new observations have. NaN where they are unknown."""
+    if not design.has_errors:
+        if yerr is not None:
+            raise DataError(
+                "yerr was given, but the fit had none: its noise is estimated, and applies to new values too."
+            )
+        return np.ones(count)
+    if yerr is not None:
+        return read_errors(yerr, Design(count, y_unit=design.y_unit, responses=design.responses))
+    own = np.full(design.n, np.nan) if design.yerr is None else design.yerr
+    if np.ptp(by_row := own.reshape(design.rows, -1), axis=0).any():
+        return own if same_rows and len(own) == count else np.full(count, np.nan)
+    return np.resize(by_row[0], count)
 
 
 def _moving(fitted: Fitted, curve: MeanCurve) -> Mask:
     """The coordinates that the mean depends on."""
-    return (curve.at(fitted.problem.design.x)[1] != 0).any(axis=0)
+    return (curve.at(curve.problem.design.x)[1] != 0).any(axis=0)
 
 
-def _index(fit: Fit, x: Predictors) -> pd.Index | None:
-    columns = columns_of(x, fit.problem.design.x_name)
-    return pd.Index(*columns.values(), name=next(iter(columns))) if len(columns) == 1 else None
+def _index(design: Design, x: Predictors, count: int) -> pd.Index:
+    index: pd.Index = pd.RangeIndex(count // design.width)
+    if len(columns := columns_of(x, design.x_name)) == 1:
+        ((name, values),) = columns.items()
+        index = pd.Index(design.levels[name][values.astype(int)] if name in design.levels else values, name=name)
+    return (
+        pd.MultiIndex.from_product([index, design.responses], names=[index.name, "response"])
+        if design.responses
+        else index
+    )

@@ -19,7 +19,7 @@ from likelab.inference.runtime.alerts import warn_user
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Mask, quietly
 from likelab.models.data import read_errors, read_readings
-from likelab.models.design import Predictors
+from likelab.models.design import Design, Predictors
 from likelab.models.errors import DataError, ModelError
 from likelab.models.limits import confidence
 
@@ -29,20 +29,53 @@ KNOTS = 9
 
 @quietly
 def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.DataFrame:
-    """The ``x`` at which the fitted curve gives each reading ``y``: ``estimate, lower, upper``, a row a reading.
+    """The ``x`` at which the fitted curve gives each reading ``y``.
 
-    The interval includes the reading's own noise: the fit's, or ``yerr``. If the fit had relative errors, ``yerr`` is
-    relative too. An end is infinite where the data cannot rule out far values.
+    The interval includes the reading's own noise. An end is infinite where the data cannot rule out far values.
+
+    Parameters
+    ----------
+    y
+        One reading, or several.
+    yerr
+        Their errors, if not the fit's noise. If the fit had relative errors, these are relative too.
+    level
+        The intervals' confidence level.
+
+    Returns
+    -------
+    DataFrame
+        ``estimate, lower, upper``, with a row for each reading.
+
+    Raises
+    ------
+    DataError
+        If the curve meets a reading twice among the fitted ``x``.
+    ModelError
+        If the model is not a curve in one predictor.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> lk.invert(fit, 10.0)["estimate"].round().tolist()
+    [1981.0]
     """
     fitted, problem, readings = checked(fit).fitted, fit.problem, read_readings(y, fit.problem.design.y_unit)
     problem.design.check_paired("y", y, yerr)
-    if not problem.model.returns_mean or len(problem.design.columns) != 1:
+    if (
+        not problem.model.returns_mean
+        or len(problem.design.columns) != 1
+        or problem.design.responses
+        or problem.design.levels
+    ):
         raise ModelError("invert needs a curve in one predictor. For other models, derive that x as a quantity.")
-    noise = read_errors(yerr, len(readings), unit=problem.design.y_unit)
-    if noise is None or problem.design.yerr is not None:
-        noise = noise_scale(fit) * new_errors(fitted, yerr, len(readings), False)
-        if problem.design.yerr is not None and np.isnan(noise).any() and np.ptp(problem.design.yerr):
-            raise DataError("The fitted rows have different errors, so give the new reading's own as yerr=.")
+    design = problem.design
+    if yerr is not None and not design.has_errors:
+        noise = read_errors(yerr, Design(len(readings), y_unit=design.y_unit))
+    elif np.isnan(errors := new_errors(design, yerr, len(readings), False)).any():
+        raise DataError("The fitted rows have different errors, so give the new reading's own as yerr=.")
+    else:
+        noise = noise_scale(fit) * errors
     curve, factor = MeanCurve(fitted), pivots.quantile(problem, confidence(level))
     ((name, known),) = problem.design.columns.items()
 

@@ -1,6 +1,5 @@
 """A fit's mean at new predictors, with its gradient in the coordinates."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -14,20 +13,17 @@ from likelab.inference.runtime.batching import kernel
 from likelab.models.arrays import Array, Floats, Ints, quietly
 from likelab.models.design import Predictors
 from likelab.models.errors import ModelError
-from likelab.models.parameters import quoted
 from likelab.models.problem import Problem
 from likelab.models.terms.derivatives import along
-from likelab.models.terms.distributed import Distributed
 from likelab.models.terms.protocol import Term
 
 CHECKED_ROWS = 16
 
 
-def _mean_at(term: Distributed, z: Array, argument: tuple[Any, Array]) -> Array:
+def _mean_at(term: Term, z: Array, argument: tuple[Any, Array]) -> Array:
     """The term is that of one row. The argument is another row's predictors, and which of its responses is wanted."""
-    (row, response), ((_, fixed), *rest) = argument, term.given
-    given = ((jax.tree.map(lambda value: value[None], row), fixed), *rest)
-    return dataclasses.replace(term, given=given).mean(z)[response]
+    row, response = argument
+    return term.at(jax.tree.map(lambda value: value[None], row)).mean(z)[response]
 
 
 def _linear_mean(z: Array, row: tuple[Array, Array]) -> Array:
@@ -53,14 +49,11 @@ def _agree(again: Floats, fitted_means: Floats, rows: Ints) -> bool:
 
 
 class MeanCurve:
-    def __init__(self, fitted: Fitted) -> None:
-        self.problem, self.z = fitted.problem, fitted.solution.z
+    def __init__(self, fitted: Fitted, part: str | None = None) -> None:
+        design, self.z = fitted.problem.design.only(part), fitted.solution.z
+        self.problem = fitted.problem.on(design) if design.parts else fitted.problem
         self._function: Partial | None = None
         self._takes_any_rows = False
-        if self.problem.design.parts:
-            raise ModelError(
-                f"A joint fit has a curve for each of {quoted(self.problem.design.parts)}. Name one as part=."
-            )
         if not self.problem.basis:
             try:
                 means = mean_of(self.problem, self.z[0])
@@ -94,7 +87,7 @@ class MeanCurve:
             return None
         try:
             function = Partial(_mean_at, self.on(rows_of(x, slice(1))).term)
-        except ModelError:
+        except (ModelError, NotImplementedError):
             return None
         observations = self._observations(rows)
         again = Targets(function, self._arguments(rows_of(x, rows))).linearised(
@@ -140,4 +133,8 @@ class MeanCurve:
             )
         problem = self.on(x) if self._takes_any_rows else self.problem
         mean, gradient = (part[0] for part in _fitted_means(problem.term, self.z))
-        return (mean[:1], gradient[:1]) if x is None and np.ptp(mean) == 0 else (mean, gradient)
+        return (
+            (mean[:1], gradient[:1])
+            if x is None and np.ptp(mean) == 0 and not problem.design.responses
+            else (mean, gradient)
+        )

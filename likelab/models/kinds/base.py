@@ -279,7 +279,7 @@ class BaseModel:
         return curve_term(mean_and_scale, starts, (x, fixed), design, least_squares, least_squares and noise in starts)
 
     def _refuse_yerr(self, design: Design) -> None:
-        if design.yerr is not None or design.decorrelation is not None:
+        if design.has_errors:
             raise DataError(
                 "yerr, ycov and xerr apply to curves and the built-in models. This model states its own noise: "
                 "pass the errors as a column of x and use them in the distribution."

@@ -99,7 +99,7 @@ class JointModel(BaseModel):
         return parameter.copy(part) if own == self.parts[part].noise else parameter
 
     def _by_part(self, design: Design) -> dict[str, Parameters]:
-        return {part: model.parameters_on(design.parts[part]) for part, model in self.parts.items()}
+        return {part: self.parts[part].parameters_on(own) for part, own in design.parts.items()}
 
     def parameters(self, design: Design) -> list[Parameter]:
         merged: dict[str, Parameter] = {}

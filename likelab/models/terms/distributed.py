@@ -1,8 +1,9 @@
 """A term whose observations follow a distribution that a user's function returns."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +66,10 @@ class Distributed(Term):
 
     def mean(self, z: Array) -> Array:
         return self.flat(self.distribution(z).mean)
+
+    def at(self, x: Any) -> Self:
+        (_, fixed), *rest = self.given
+        return dataclasses.replace(self, given=((x, fixed), *rest))
 
     def draw(self, z: Array, key: Array) -> Array:
         distribution = self.distribution(z)

@@ -1,6 +1,5 @@
 """A curve whose one predictor is measured with known errors, as in York's line and orthogonal distance regression."""
 
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,9 +28,8 @@ class ErrorsInX(LeastSquares):
         return (x if self.predictor is None else x[self.predictor]).reshape(-1)
 
     def curve(self, z: Array, at: Array) -> Array:
-        (x, fixed), *rest = self.given
-        moved: Any = at.reshape(x.shape) if self.predictor is None else x | {self.predictor: at}
-        return self.flat(self.assembled(self.traced.arrays(self.blocks(z), (moved, fixed), *rest)).loc)
+        x = self.given[0][0]
+        return self.at(at.reshape(x.shape) if self.predictor is None else x | {self.predictor: at}).mean(z)
 
     def _gap(self, z: Array, y: Response, shift: Array) -> tuple[Array, Array, Array]:
         """The height of y above the curve, with its two derivatives in the shift of x, in units of the errors."""

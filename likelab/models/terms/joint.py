@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +77,9 @@ class Joint(Term):
 
     def mean(self, z: Array) -> Array:
         return jnp.concatenate(self._each("mean", self._own(z)))
+
+    def at(self, x: Any) -> Self:
+        return dataclasses.replace(self, terms=tuple(term.at(x) for term in self.terms))
 
     def residuals(self, z: Array, y: Response, key: Array) -> Array:
         return jnp.concatenate(self._each("residuals", self._own(z), self.split(y), self._keys(key)))

@@ -17,7 +17,7 @@ A term may compute these by a quicker way of its own. tests/test_terms.py holds 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -106,6 +106,10 @@ class Term:
 
     def mean(self, z: Array) -> Array:
         """N means, before any censoring or truncation."""
+        raise NotImplementedError
+
+    def at(self, x: Any) -> Self:
+        """The same term with other predictors of the same shape."""
         raise NotImplementedError
 
     def residuals(self, z: Array, y: Response, key: Array) -> Array:
