@@ -11,6 +11,11 @@ from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
 
 
+def _order(time: Array) -> Array:
+    """Sorting would take longer than the density, and most series come in order."""
+    return jax.lax.cond((jnp.diff(time) > 0).all(), lambda: jnp.arange(len(time)), lambda: jnp.argsort(time))
+
+
 class AR1(Distribution):
     """A stationary Gaussian series, whose values at times t and t' have the correlation ``rho ** abs(t - t')``.
 
@@ -47,14 +52,15 @@ class AR1(Distribution):
         "rho": constraints.interval(-1.0, 1.0),
     }
     support = constraints.real_vector
-    pytree_data_fields = ("loc", "sigma", "rho", "time")
+    pytree_data_fields = ("loc", "sigma", "rho", "time", "order")
 
     def __init__(self, mean: Array, sigma: Array, rho: Array, time: Array | None = None) -> None:
         shape = jnp.broadcast_shapes(jnp.shape(mean), jnp.shape(sigma), () if time is None else jnp.shape(time))
         if jnp.size(rho) != 1 or len(shape) > 1:
             raise ModelError("AR1 takes one rho, and a mean, sigma and time that are one number or one a row.")
         self.loc, self.sigma, self.rho = (jnp.asarray(value, float) for value in (mean, sigma, rho))
-        self.time = None if time is None else jnp.asarray(time, float)
+        self.time = None if time is None else jnp.broadcast_to(jnp.asarray(time, float), shape or (1,))
+        self.order = None if self.time is None else _order(self.time)
         # With no length of its own, it takes that of the data in ``of_length``.
         super().__init__((), shape or (1,), validate_args=False)
 
@@ -70,10 +76,10 @@ class AR1(Distribution):
         return jnp.broadcast_to(self.sigma**2, self.event_shape)
 
     def _in_time_order(self, function: Any, *series: Array) -> Array:
-        if self.time is None:
+        if self.order is None:
             return function(*series)
-        order = jnp.argsort(self.time)
-        return jnp.zeros(self.event_shape).at[order].set(function(*(values[order] for values in series)))
+        ordered = (jnp.asarray(values)[self.order] for values in series)
+        return jnp.zeros(self.event_shape).at[self.order].set(function(*ordered), unique_indices=True)
 
     def before(self, values: Array) -> Array:
         """Each row's predecessor in time. The first row stands for its own."""

@@ -17,6 +17,21 @@ class GEV(Distribution):
 
     A positive ``shape`` is a heavy tail, and 0 is the Gumbel. SciPy's ``genextreme`` has ``c = -shape``.
     The 100-year level is ``GEV(loc, scale, shape).icdf(0.99)``.
+
+    Parameters
+    ----------
+    loc, scale, shape
+        Each one number, or one a row.
+
+    Raises
+    ------
+    ValueError
+        From NumPyro, if it is made outside a model with a scale that is not positive.
+
+    Examples
+    --------
+    >>> round(float(lk.GEV(0.0, 1.0, 0.0).icdf(0.99)), 3)
+    4.6
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {  # type: ignore[misc]

@@ -106,7 +106,28 @@ class BaseModel:
         return [Parameter.checked(name, start[name], bounds.get(name)) for name in ordered]
 
     def derive(self, /, **quantities: Function) -> Self:
-        """This model with more quantities, each a function of the parameters or quantities that its arguments name."""
+        """This model with more quantities, which get their own rows in intervals, bias, studies and the posterior.
+
+        Parameters
+        ----------
+        **quantities
+            Functions of the parameters, or of the earlier quantities, that their arguments name.
+
+        Returns
+        -------
+        A new model.
+
+        Raises
+        ------
+        ModelError
+            If one is not a function.
+
+        Examples
+        --------
+        >>> model = lk.Gaussian().derive(double=lambda mu: 2 * mu)
+        >>> lk.intervals(lk.fit(model, y=[1.0, 2.0, 6.0])).loc["double", "estimate"].item()
+        6.0
+        """
         for function in quantities.values():
             arguments_of(function, 0)
         model = copy.copy(self)
@@ -114,7 +135,27 @@ class BaseModel:
         return model
 
     def fix(self, /, **values: Any) -> Self:
-        """This model with some parameters held at the given values."""
+        """This model with some parameters fixed, so that they have no row and use no degree of freedom.
+
+        Parameters
+        ----------
+        **values
+            By name.
+
+        Returns
+        -------
+        A new model.
+
+        Raises
+        ------
+        ModelError
+            If a name is unknown, or a value is not finite.
+
+        Examples
+        --------
+        >>> lk.fit(lk.Gaussian().fix(mu=0), y=[-2.0, 2.0]).estimate.to_dict()
+        {'sigma': 2.0}
+        """
         model = copy.copy(self)
         model.fixed = self.fixed | {name: finite_array(value, f"The fixed '{name}'") for name, value in values.items()}
         if (known := self._names()) and not self.copies:
@@ -298,12 +339,12 @@ class BaseModel:
         return {}
 
     def __repr__(self) -> str:
-        held = ", ".join(f"{name}={np.round(value, 10)}" for name, value in self.fixed.items())
+        fixed = ", ".join(f"{name}={np.round(value, 10)}" for name, value in self.fixed.items())
         columns = {
             column: [name for name in self.copies if self.copies[name] == column] for column in self.copies.values()
         }
         copies = "".join(f".by({', '.join([column, *names])})" for column, names in columns.items())
-        return self._title() + copies + (f".fix({held})" if held else "")
+        return self._title() + copies + (f".fix({fixed})" if fixed else "")
 
     def _title(self) -> str:
         name = getattr(self.function, "__name__", "<lambda>")

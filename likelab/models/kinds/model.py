@@ -31,18 +31,44 @@ class Model(BaseModel):
         A derivation to be checked by ``compare``: functions of ``(x, y)`` that return the estimates by name, and
         their covariance matrix in the order of the parameters.
 
+    Raises
+    ------
+    ModelError
+        If a start is missing, is not finite or lies outside its bounds.
+
     Examples
     --------
-    >>> Model(lambda x, a, b: dist.Bernoulli(logits=a + b * x), start={"a": 0, "b": 0})
+    >>> manual = lk.Model(lambda x, a, b: dist.Bernoulli(logits=a + b * x), start={"a": 0, "b": 0})
+    >>> lk.fit(manual, data=lk.datasets.mtcars(), x="wt", y="am").estimate.round(2).tolist()
+    [12.04, -4.02]
     """
 
     @staticmethod
     def from_logpdf(f: Function, start: Mapping[str, Any], sample: Function | None = None, **options: Any) -> BaseModel:
         """A model from ``f(x, y, a, b, ...)``, which returns one log-density a row, with all its constants.
 
-        ``sample(key, x, a, b, ...)`` draws one data set with ``jax.random``, and opens the routes that simulate.
-        It is also given ``n``, the number of rows, if it has an argument of that name.
-        The options are those of ``Model``.
+        Parameters
+        ----------
+        f, start, **options
+            As in ``Model``.
+        sample
+            ``sample(key, x, a, b, ...)`` draws one data set with ``jax.random``, and opens the routes that simulate.
+            It is also given ``n``, the number of rows, if it has an argument of that name.
+
+        Returns
+        -------
+        A model.
+
+        Raises
+        ------
+        ModelError
+            As ``Model`` does.
+
+        Examples
+        --------
+        >>> waits = lk.Model.from_logpdf(lambda x, y, rate: jnp.log(rate) - rate * y, {"rate": 1})
+        >>> lk.fit(waits, y=[1.0, 2.0, 3.0]).estimate.round(6).tolist()
+        [0.5]
         """
         return LogpdfModel(f, start, sample, **options)
 
@@ -56,13 +82,25 @@ class Model(BaseModel):
 
 
 class Curve(Model):
-    """A mean ``f(x, a, b, ...)`` plus Gaussian noise. The arguments are those of ``Model``.
+    """A mean ``f(x, a, b, ...)`` plus Gaussian noise.
 
     The noise's standard deviation is the parameter ``sigma``, or ``noise`` if ``f`` has a ``sigma`` of its own.
 
+    Parameters
+    ----------
+    f, start, bounds, closed_form, closed_form_cov
+        As in ``Model``. For several responses ``f`` returns N x K means, and for complex data complex ones.
+
+    Raises
+    ------
+    ModelError
+        As ``Model`` does.
+
     Examples
     --------
-    >>> Curve(lambda x, vmax, k: vmax * x / (k + x), start={"vmax": 200, "k": 0.1})
+    >>> enzyme = lk.Curve(lambda x, vmax, k: vmax * x / (k + x), start={"vmax": 200, "k": 0.1})
+    >>> lk.fit(enzyme, data=lk.datasets.puromycin(), x="conc", y="rate").estimate.round(3).tolist()
+    [212.684, 0.064, 9.981]
     """
 
     returns_mean = True

@@ -74,7 +74,7 @@ class ChainRule(Direct):
 
     def _in_steps(self, derivatives: list[Array]) -> list[Array]:
         """Each parameter's, as P x N, or as P x 1 where all rows share it."""
-        return [(part / size).reshape(self.z.size, -1) for part, size in zip(derivatives, self._divisors, strict=True)]
+        return [(part / size).reshape(len(part), -1) for part, size in zip(derivatives, self._divisors, strict=True)]
 
     def _slope(self, function: Callable[[list[Array]], Array], k: int) -> Callable[[list[Array]], Array]:
         def slope(parameters: list[Array]) -> Array:

@@ -1,6 +1,5 @@
 """A curve whose one predictor is measured with known errors, as in York's line and orthogonal distance regression."""
 
-
 import jax
 import jax.numpy as jnp
 

@@ -123,7 +123,7 @@ class Independent(Distributed):
             return local.products(copies * weights * scores, scores), local.squares(weights * scores, scores)
 
         products, squares = expect(rule, single, z, values, term)
-        shares = jnp.broadcast_to(local.lifted_squares(squares), (z.size, self.units))
+        shares = jnp.broadcast_to(local.lifted_squares(squares), (basis.shape[1], self.units))
         return local.lifted_products(products, local), shares
 
     def moments(self, rule: Rule, z: Array, y: Response, basis: Array) -> Moments:

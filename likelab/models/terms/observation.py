@@ -153,7 +153,7 @@ class Censoring(NamedTuple):
             lows = jnp.stack([jnp.append(-jnp.inf, highs + discrete), jnp.append(lows, jnp.inf)], axis=1).ravel()
             highs = jnp.stack([lows[1::2] - discrete, jnp.append(highs, jnp.inf)], axis=1).ravel()
             place = jnp.searchsorted(lows, values, side="right") - 1
-            low, high = lows[place], highs[place]
+            low, high = jnp.maximum(lows[place], bottom + discrete), jnp.minimum(highs[place], top - discrete)
         low, high = jnp.where(values >= top, top, low), jnp.where(values >= top, jnp.inf, high)
         low, high = jnp.where(values <= bottom, -jnp.inf, low), jnp.where(values <= bottom, bottom, high)
         return between(low, high, jnp)
