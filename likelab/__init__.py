@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from likelab.models.kinds.joint import measured
     from likelab.models.kinds.linear import Gaussian, Linear, Polynomial
     from likelab.models.kinds.model import Curve, Model
+    from likelab.models.kinds.regression import Regression
 
 __version__ = "0.1.0"
 
@@ -47,6 +48,7 @@ _HOMES = {
     "inference.bayes.nuts": ("posterior",),
     "inference.confidence.surfaces": ("contour", "profile"),
     "inference.uncertainty": ("bias", "covariance", "intervals"),
+    "models.kinds.regression": ("Regression",),
     "models.kinds.linear": ("Gaussian", "Linear", "Polynomial"),
     "models.distributions.gev": ("GEV",),
     "models.distributions.ar1": ("AR1",),
@@ -57,9 +59,9 @@ _MODULES = {"datasets": "datasets", "plot": "comparisons.plot"}
 
 __all__ = [
     "AR1", "GEV", "Comparison", "Curve", "DataError", "Fit", "FitWarning", "Fits", "Gaussian", "Linear", "Model",
-    "ModelError", "Polynomial", "Study", "bias", "compare", "contour", "covariance", "datasets", "fit", "fit_many",
-    "intervals", "invert", "loglik", "measured", "plot", "posterior", "predict", "profile", "select", "simulate",
-    "study", "table",
+    "ModelError", "Polynomial", "Regression", "Study", "bias", "compare", "contour", "covariance", "datasets", "fit",
+    "fit_many", "intervals", "invert", "loglik", "measured", "plot", "posterior", "predict", "profile", "select",
+    "simulate", "study", "table",
 ]  # fmt: skip
 
 

@@ -60,7 +60,7 @@ def select(models: Iterable[Subject] | Mapping[Any, Subject], **data: Unpack[Dat
     subjects = [bound(model, data if getattr(model, "takes_x", True) else data | {"x": None}) for model in candidates]
     for subject in subjects[1:]:
         if (
-            not observed(subject.y).equals(observed(subjects[0].y))
+            not observed(subject).equals(observed(subjects[0]))
             or subject.design.sample_size != subjects[0].design.sample_size
         ):
             raise DataError(
@@ -69,7 +69,7 @@ def select(models: Iterable[Subject] | Mapping[Any, Subject], **data: Unpack[Dat
     rows: list[dict[str, Any]] = []
     with progress("Fitting each model", len(candidates)) as advance:
         for subject in subjects:
-            response = observed(subject.y)
+            response = observed(subject)
             problem = Problem.bind(subject.model, subject.design, level_of(response))
             rows.append({"parameters": problem.size} | _scores(problem, response))
             advance(1)

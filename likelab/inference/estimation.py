@@ -33,7 +33,7 @@ METHODS = ("auto", "analytic", "autodiff", "firth")
 def route_for(problem: Problem, method: str) -> str:
     """The route that ``method`` means for this problem."""
     one_of("method", method, METHODS)
-    if problem.basis:
+    if problem.mean_basis:
         least_squares.factorisation(problem)
     elif problem.dof < 0:
         raise DataError(

@@ -19,7 +19,7 @@ from likelab.inference.solution import Cause
 from likelab.models.arrays import Floats, float64
 from likelab.models.data import Data
 from likelab.models.design import Design
-from likelab.models.errors import DataError, ModelError
+from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel, Bound
 from likelab.models.kinds.joint import Subject, bound
 from likelab.models.limits import MAX_SIMULATED_ROWS, MAX_VALUES, whole_number
@@ -74,17 +74,17 @@ def fit(model: Subject, *, method: str = "auto", **data: Unpack[Data]) -> Fit:
     ('ok', -0.01333)
     """
     subject = bound(model, data)
-    y = observed(subject.y)
+    y = observed(subject)
     result = fit_problem(Problem.bind(subject.model, subject.design, level_of(y)), y, method)
     if result.status != "ok":
         warn_user(f"The fit is {result.status}. {result.message}")
     return result
 
 
-def observed(y: Response | None) -> Response:
-    if y is None:
-        raise DataError("No y was given. Pass y=values, or data=table with y='column'.")
-    return y
+def observed(subject: Bound) -> Response:
+    if subject.y is None:
+        raise subject.model.no_response(subject.design)
+    return subject.y
 
 
 def level_of(y: Response) -> float:
@@ -141,7 +141,7 @@ def fit_many(model: BaseModel, *, method: str = "auto", **data: Unpack[Data]) ->
     if not isinstance(model, BaseModel):
         raise ModelError(f"Expected a model, such as lk.Polynomial(1) or lk.Curve(f, start), not {model!r:.200}.")
     design, given = model.read(data, many=True)
-    responses = observed(given)
+    responses = observed(Bound(model, design, given))
     problem = Problem.bind(model, design, level_of(responses))
     route = route_for(problem, method)
     size = task_size(problem, route, len(responses))

@@ -59,6 +59,8 @@ class Design:
     """Each row's cluster, numbered from 0."""
     parts: Mapping[str, "Design"] = field(default_factory=dict)
     """For a joint fit, the designs whose observations stand end to end."""
+    formula: Any = None
+    """For a regression, its ``ModelMatrix``: the formula with what it has learnt from these rows."""
     table: Any = field(default=None, repr=False)
     """The user's ``data``, for diagnostics that look at its other columns. No fit depends on it."""
 
@@ -140,7 +142,7 @@ class Design:
         """That of new rows, which are seen as they are. Where the model needs errors, they are 1 unless given."""
         n = (1 if x is None else len(jax.tree.leaves(x)[0])) * self.width
         errors = (np.ones(n) if yerr is None else yerr) if self.has_errors else None
-        kept = ("x_name", "y_name", "levels", "own_x", "responses", "is_complex")
+        kept = ("x_name", "y_name", "levels", "own_x", "responses", "is_complex", "formula")
         parts = {name: part.at(x, yerr) for name, part in self.parts.items()}
         return Design(n, x, errors, self.rescale, parts=parts, **{name: getattr(self, name) for name in kept})
 

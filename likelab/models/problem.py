@@ -49,7 +49,7 @@ class Problem:
         if not parameters.layout.parameters:
             raise ModelError("The model has 0 free parameters; it needs one.")
         basis = model.basis(design)
-        problem = cls(model, design, parameters, basis, level if basis and basis.has_level else 0.0)
+        problem = cls(model, design, parameters, basis, level if basis and basis.has_level and basis.is_mean else 0.0)
         if basis is None:
             _ = problem.term  # A fault in the user's function shows now.
         return problem
@@ -101,7 +101,12 @@ class Problem:
     @property
     def linear(self) -> bool:
         """Whether this is least squares in a built-in model, for which the exact theory holds."""
-        return self.basis is not None and self.least_squares
+        return self.mean_basis is not None and self.least_squares
+
+    @property
+    def mean_basis(self) -> Basis | None:
+        """The basis, if the mean is linear in it. Under a link it is not."""
+        return self.basis if self.basis and self.basis.is_mean else None
 
     @property
     def has_noise(self) -> bool:
@@ -177,11 +182,14 @@ class Problem:
     def starts(self, y: Response) -> Floats:
         """B x P: where the search begins for each data set."""
         layout, start = self.layout, np.tile(self.layout.start, (len(y), 1))
-        given = {} if self.free_noise else self.model.starts(self.design, y)
+        needless = self.linear if self.free_noise and self.model.finds_starts else self.free_noise
+        given = {} if needless else self.model.starts(self.design, y)
         for parameter in layout.parameters if given else ():
             if (values := given.get(parameter.name, given.get((parameter.copy_of or ("",))[0]))) is not None:
                 first = layout.labels.index(labels_of(parameter.name, parameter.start.shape)[0])
                 start[:, first : first + parameter.start.size] = values.reshape(len(y), -1)
+        if given and self.model.finds_starts:
+            start = self.coordinate_change(start - self.shift)
         return np.clip(start, layout.low, layout.high) if given else start
 
     @functools.cached_property

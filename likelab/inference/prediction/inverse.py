@@ -99,7 +99,7 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
         band.profile_at(_knots(known, estimate))
         reach = band.at(grid)[1]
 
-    wraps = problem.basis is not None or _is_straight(grid, means)
+    wraps = problem.mean_basis is not None or _is_straight(grid, means)
     starts, walls = np.empty((2, len(readings))), np.empty((2, len(readings)))
     for k, (reading, centre) in enumerate(zip(readings, estimate, strict=True)):
         inside = _allowed(means, reach, reading, factor * noise[k])

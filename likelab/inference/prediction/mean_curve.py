@@ -54,7 +54,7 @@ class MeanCurve:
         self.problem = fitted.problem.on(design) if design.parts else fitted.problem
         self._function: Partial | None = None
         self._takes_any_rows = False
-        if not self.problem.basis:
+        if not self.problem.mean_basis:
             try:
                 means = mean_of(self.problem, self.z[0])
             except NotImplementedError:
@@ -77,7 +77,8 @@ class MeanCurve:
     def _arguments(self, x: Predictors) -> tuple[Any, Ints]:
         """Those of ``_mean_at``, for each observation of these rows."""
         rows, responses = np.divmod(np.arange(length_of(x) * self.problem.design.width), self.problem.design.width)
-        return rows_of(x, rows), responses
+        moved = self.on(x)
+        return rows_of(moved.model.inputs(moved.design, moved.basis, moved.baseline), rows), responses
 
     @quietly
     def _row_by_row(self, fitted_means: Floats) -> Partial | None:
@@ -107,7 +108,7 @@ class MeanCurve:
 
     def targets(self, x: Predictors) -> Targets | None:
         """The mean at each x as a function of the coordinates, where there is one."""
-        if self.problem.basis:
+        if self.problem.mean_basis:
             mean, gradient = self.at(x)
             return Targets(Partial(_linear_mean), (gradient, mean - gradient @ self.z[0]))
         return None if self._function is None else Targets(self._function, self._arguments(x))
@@ -118,7 +119,7 @@ class MeanCurve:
     @quietly
     def at(self, x: Predictors) -> tuple[Floats, Floats]:
         """The M means, and their M x P gradients."""
-        count, basis = length_of(x) * self.problem.design.width, self.problem.basis
+        count, basis = length_of(x) * self.problem.design.width, self.problem.mean_basis
         if basis:
             gradient = np.zeros((count, self.problem.size))
             gradient[:, : len(basis.free)] = basis.columns(x, count).T

@@ -57,10 +57,8 @@ def sampled(problem: Problem, z: Floats, rng: np.random.Generator) -> Floats:
 
 def mean_of(problem: Problem, z: Floats) -> Floats:
     """The mean of each row at one point, in the user's units."""
-    if problem.basis:
-        return (
-            z[: len(problem.basis.free)] @ problem.basis.columns(problem.design.x, problem.design.n) + problem.baseline
-        )
+    if basis := problem.mean_basis:
+        return z[: len(basis.free)] @ basis.columns(problem.design.x, problem.design.n) + problem.baseline
     return means(problem.term, z[None])[0]
 
 

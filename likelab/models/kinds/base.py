@@ -65,6 +65,8 @@ class BaseModel:
     noise: str | None = None
     """The name of that noise's scale."""
     takes_x = True
+    finds_starts = False
+    """Whether ``starts`` gives more than the noise."""
     states_support = True
     """A bare log-density does not."""
     _leading_arguments = 1
@@ -226,6 +228,10 @@ class BaseModel:
         """The design and the response, with the columns that the model itself names."""
         return read_data(data, list(dict.fromkeys(self.copies.values())), many=many, n=n)
 
+    def no_response(self, design: Design) -> DataError:
+        """Why data that ``read`` found no response in cannot be fitted."""
+        return DataError("No y was given. Pass y=values, or data=table with y='column'.")
+
     def check_fixed(self, names: Iterable[str]) -> None:
         names = list(names)
         if unknown := [name for name in self.fixed if name not in names]:
@@ -318,6 +324,10 @@ class BaseModel:
 
         least_squares = self.is_least_squares(design)
         return curve_term(mean_and_scale, starts, (x, fixed), design, least_squares, least_squares and noise in starts)
+
+    def inputs(self, design: Design, basis: Basis | None, baseline: Any) -> Any:
+        """What the term's function takes for x: arrays with the rows along their first axis."""
+        return design.x
 
     def _refuse_yerr(self, design: Design) -> None:
         if design.has_errors:

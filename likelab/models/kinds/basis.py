@@ -1,4 +1,4 @@
-"""Well-conditioned coordinates for a mean that is linear in its weights.
+"""Well-conditioned coordinates for a mean, or a link of it, that is linear in its weights.
 
 The mean is ``coefficients @ columns(x) + offset(x)``, and the user's weights are ``coefficients @ transform()``.
 With ``exact=True`` each is computed in double-double, by the same formulas.
@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from likelab.models.arrays import Floats
-from likelab.models.design import Predictors
+from likelab.models.arrays import EPS, Floats
+from likelab.models.design import Design, Predictors
 from likelab.models.kinds.doubled import Doubled
 
 Lift = Callable[[Floats], Any]
@@ -41,6 +41,8 @@ class Basis:
     """The weights of the others."""
     has_level: bool
     """Whether the first free column is constant, so that a shift of y moves that weight alone."""
+    is_mean: bool
+    """Whether the weighted columns are the mean itself, and not a link of it."""
 
     def columns(self, x: Predictors, n: int, exact: bool = False) -> Any:
         """The conditioned design, D x N."""
@@ -53,6 +55,19 @@ class Basis:
     def blur(self) -> Floats:
         """For each conditioned column, the size of the raw values whose rounding it has inherited."""
         return np.ones(len(self.free))
+
+    def has_full_rank(self, design: Design) -> bool:
+        """Whether the rows that count tell all the weights apart, by a wider margin than least squares asks for."""
+        size, rows = len(self.free), np.arange(design.n) if design.counts is None else np.flatnonzero(design.counts)
+        triangle = np.zeros((size, size))
+        # Each part is spread over all the rows, so the first usually settles it.
+        for begin in range(parts := -(-len(rows) // max(50 * size, 5_000))):
+            some = design.take(rows[begin::parts])
+            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, self.columns(some.x, some.n).T]), mode="r"))
+            noise = 64 * EPS * size * np.linalg.norm(triangle, axis=0) * self.blur()
+            if (np.abs(triangle.diagonal()) > noise * (1 if begin == parts - 1 else 1e3 * parts)).all():
+                return True
+        return False
 
     def offset(self, x: Predictors, n: int, exact: bool = False) -> Any:
         """The part of the mean that the fixed weights give."""
@@ -70,12 +85,15 @@ class Standardised(Basis):
     scales: Floats
 
     @classmethod
-    def of(cls, plain: Basis, x: Predictors, n: int) -> "Standardised":
+    def of(cls, plain: Basis, x: Predictors, n: int, only_far: bool = False) -> "Standardised":
+        """``only_far`` centres no column that reaches 0, so that an indicator's weight can be infinite on its own."""
         terms = plain.terms(x, n, np.asarray)
         centres, spans = np.zeros(len(plain.free)), np.ones(len(plain.free))
         for position, k in enumerate(plain.free):
-            centres[position] = terms[k].mean() if plain.has_level and position else 0.0
-            spans[position] = max(terms[k].max() - centres[position], centres[position] - terms[k].min())
+            low, high = terms[k].min(), terms[k].max()
+            if plain.has_level and position and not (only_far and low <= 0 <= high):
+                centres[position] = terms[k].mean()
+            spans[position] = max(high - centres[position], centres[position] - low)
         return cls(**vars(plain), centres=centres, scales=_power_of_two_near(spans))
 
     def columns(self, x: Predictors, n: int, exact: bool = False) -> Any:

@@ -137,6 +137,11 @@ class JointModel(BaseModel):
         shapes, units = tuple(parameters.layout.shapes.values()), sum(term.units for term in terms)
         return Joint(shapes, design.n, units, tuple(terms), tuple(places), tuple(lacking))
 
+    def inputs(self, design: Design, basis: Basis | None, baseline: Any) -> Any:
+        """Those of the one part that ``design.only`` has left."""
+        ((part, own),) = design.parts.items()
+        return self.parts[part].inputs(own, None, 0.0)
+
     def priors(self, design: Design) -> dict[str, Any]:
         return {
             name: prior

@@ -65,7 +65,9 @@ class LinearInWeights(Curve):
         free = [k for k, name in enumerate(names) if name not in self.fixed]
         held = {k: float(self.fixed[name]) for k, name in enumerate(names) if name in self.fixed}
         return (
-            self._conditioned(Basis(self.terms, free, held, self.intercept and free[0] == 0), design) if free else None
+            self._conditioned(Basis(self.terms, free, held, self.intercept and free[0] == 0, True), design)
+            if free
+            else None
         )
 
     def _conditioned(self, plain: Basis, design: Design) -> Basis:
