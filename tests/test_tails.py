@@ -1,38 +1,17 @@
 """Tails and windows, with two derivatives, against mpmath: far out, narrow, and around point masses."""
 
-import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from exact_derivatives import exactly, with_derivatives
 from numpyro.distributions import transforms
 
-from likelab.models.distributions.swaps import SWAPS
+from benchmarks.distributions import swapped
 from likelab.models.distributions.tails import log_between
-from likelab.models.tracing.parts import assemble, dismantle
 
 INF = np.inf
-
-
-def swapped(distribution):
-    arrays = []
-    return assemble(dismantle(distribution, arrays), arrays, SWAPS)
-
-
-def with_derivatives(function, at):
-    """Each row's value, its slope by reverse mode, where a masked NaN would show, and its second derivative."""
-
-    def all_three(point):
-        return function(point), *jax.jvp(jax.jacrev(function), (point,), (1.0,))
-
-    with jax.enable_x64(True):
-        return np.array(jax.jit(all_three, compiler_options={"xla_backend_optimization_level": 0})(at))
-
-
-def exactly(function, at):
-    with mp.workdps(60):
-        return [float(mp.diff(function, mp.mpf(at), order, h=mp.mpf(10) ** -15)) for order in range(3)]
 
 
 def normal(scale, low, high):

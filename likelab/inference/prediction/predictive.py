@@ -10,6 +10,8 @@ from likelab.models.problem import Problem
 
 FEWEST_DRAWS, MOST_DRAWS = 400, 20_000
 MOST_VALUES = 10_000_000
+# Where a smaller share of the plausible parameters is possible, the fit says that the model does not reach that row.
+LEAST_POSSIBLE = 0.25
 
 
 def predictive_quantiles(fitted: Fitted, target: Problem, level: float, seed: int, pooled: bool) -> Floats:
@@ -22,11 +24,12 @@ def predictive_quantiles(fitted: Fitted, target: Problem, level: float, seed: in
     ):
         return np.full((rows, 2), np.nan)
     rng, count = generator(seed), int(np.clip(MOST_VALUES // target.design.n, FEWEST_DRAWS, MOST_DRAWS))
-    drawn = sampled(target, _plausible_points(fitted, count, rng), rng)
-    drawn = drawn[~np.isnan(drawn).any(axis=1)].reshape(-1, rows)
-    if not len(drawn):
-        return np.full((rows, 2), np.nan)
-    return np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf").T
+    # A draw is NaN, and so sorts last, where its parameters are impossible at that row: as with a negative rate.
+    drawn = np.sort(sampled(target, _plausible_points(fitted, count, rng), rng).reshape(-1, rows), axis=0)
+    possible = (~np.isnan(drawn)).sum(axis=0)
+    places = np.ceil(np.outer([(1 - level) / 2, (1 + level) / 2], possible)).astype(int) - 1
+    ends = np.take_along_axis(drawn, places, axis=0)
+    return np.where(possible >= LEAST_POSSIBLE * len(drawn), ends, np.nan).T
 
 
 def _plausible_points(fitted: Fitted, count: int, rng: np.random.Generator) -> Floats:

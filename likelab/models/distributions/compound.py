@@ -6,10 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
+from numpyro.distributions.transforms import AbsTransform, Transform
 from numpyro.distributions.util import validate_sample
 
 from likelab.models.arrays import Array
-from likelab.models.distributions.densities import inner_point, log_density, log_part, mixed, side_by_side, support_ends
+from likelab.models.distributions.densities import (
+    if_valid,
+    inner_point,
+    log_density,
+    log_part,
+    mixed,
+    side_by_side,
+    support_ends,
+)
 from likelab.models.distributions.sampling import draw_between
 from likelab.models.distributions.special import MILLS_ABOVE, log_complement, log_mills_series, log_weighted_sum
 from likelab.models.distributions.tails import censored_density, inverse_steps, log_between, truncation_ends
@@ -55,20 +64,26 @@ class Transformed(dist.TransformedDistribution):
         steps = inverse_steps(self.transforms)
         if self.event_shape or any(step.codomain.event_dim for step in steps):
             return super().log_prob(value, intermediates)
-        log_slope, reached = 0.0, True
-        for step in steps:
-            low, high = support_ends(step.codomain)
-            reached = reached & (value > low) & (value < high)
-            after = jnp.where(reached, value, inner_point(step.codomain))
-            value = step.inv(after)
-            log_slope += step.log_abs_det_jacobian(value, after)
-        return jnp.where(reached, log_part(self.base_dist, value) - log_slope, -jnp.inf)
+        return _transformed_density(self.base_dist, steps, value)
 
 
-class Folded(dist.FoldedDistribution):
-    @validate_sample
-    def log_prob(self, value: Array) -> Array:
-        return log_weighted_sum(side_by_side(log_part(self.base_dist, value), log_part(self.base_dist, -value)))
+class Folded(Transformed, dist.FoldedDistribution):
+    pass
+
+
+def _transformed_density(base: dist.Distribution, steps: list[Transform], value: Array) -> Array:
+    if not steps:
+        return log_part(base, value)
+    step, rest = steps[0], steps[1:]
+    if isinstance(step, AbsTransform):
+        halves = side_by_side(*(_transformed_density(base, rest, half) for half in (value, -value)))
+        return jnp.where(value >= 0, log_weighted_sum(halves), -jnp.inf)
+    low, high = support_ends(step.codomain)
+    reached = (value > low) & (value < high)
+    after = jnp.where(reached, value, inner_point(step.codomain))
+    before = step.inv(after)
+    log_p = _transformed_density(base, rest, before) - step.log_abs_det_jacobian(before, after)
+    return jnp.where(reached, log_p, -jnp.inf)
 
 
 class ZeroInflated(dist.discrete.ZeroInflatedProbs):
@@ -149,6 +164,18 @@ class RightCensored(dist.RightCensoredDistribution):
     @validate_sample
     def log_prob(self, value: Array) -> Array:
         return censored_density(self.base_dist, value, jnp.where(self.censored, 1.0, 0.0))
+
+
+class IntervalCensored(dist.IntervalCensoredDistribution):
+    support = constraints.real_vector
+
+    def log_prob(self, value: Array) -> Array:
+        base, (left, right, _, outside, exact) = self.base_dist, self._get_censoring_masks(value)
+        low, high = jnp.where(left | exact, -jnp.inf, value[..., 0]), jnp.where(right, jnp.inf, value[..., 1])
+        inside = log_between(base, low, jnp.where(exact, jnp.inf, high))
+        chance = jnp.where(outside, log_complement(jnp.where(outside, inside, -1.0)), inside)
+        point = jnp.where(exact, value[..., 0], inner_point(base.support))
+        return if_valid(base, jnp.where(exact, log_density(base, point), chance))
 
 
 class LeftCensored(dist.LeftCensoredDistribution):

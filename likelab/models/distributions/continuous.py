@@ -9,11 +9,14 @@ from numpyro.distributions.util import validate_sample
 from likelab.models.arrays import Array
 from likelab.models.distributions.special import (
     LOG_ROOT_2PI,
-    beta_on_line,
-    gamma_on_line,
+    beta_constant,
+    beta_kernel,
+    gamma_constant,
+    gamma_kernel,
     log_power_integral,
-    log_rising,
     log_scaled_bessel,
+    student_constant,
+    student_kernel,
 )
 
 
@@ -28,15 +31,14 @@ class Normal(dist.Normal):
 class StudentT(dist.StudentT):
     def log_prob(self, value: Array) -> Array:
         df = jnp.asarray(self.df, float)
-        kernel = -(df + 1) / 2 * jnp.log1p(((value - self.loc) / self.scale) ** 2 / df)
-        return kernel + log_rising(df / 2, 0.5) - jnp.log(self.scale) - LOG_ROOT_2PI
+        return student_kernel(df, (value - self.loc) / self.scale) + (student_constant(df) - jnp.log(self.scale))
 
 
 class Gamma(dist.Gamma):
     @validate_sample
     def log_prob(self, value: Array) -> Array:
         shape, log_y = jnp.asarray(self.concentration, float), jnp.log(value)
-        return gamma_on_line(shape, jnp.log(self.rate) - jnp.log(shape) + log_y) - log_y
+        return gamma_kernel(shape, jnp.log(self.rate) - jnp.log(shape) + log_y) - log_y + gamma_constant(shape)
 
 
 class Beta(dist.Beta):
@@ -45,11 +47,11 @@ class Beta(dist.Beta):
         a, b = jnp.asarray(self.concentration1, float), jnp.asarray(self.concentration0, float)
         log_y, log_rest = jnp.log(value), jnp.log1p(-value)
         inside = (value > 0) & (value < 1)
-        on_line = beta_on_line(a, b, jnp.where(inside, log_y, -1.0), jnp.where(inside, log_rest, -1.0))
+        kernel = beta_kernel(a, b, jnp.where(inside, log_y, -1.0), jnp.where(inside, log_rest, -1.0))
         # At an end the density is 0, infinite, or the other concentration.
         near, other = jnp.where(value > 0, b, a), jnp.where(value > 0, a, b)
         at_end = jnp.where(near == 1, jnp.log(other), jnp.where(near > 1, -jnp.inf, jnp.inf))
-        return jnp.where(inside, on_line - log_y - log_rest, at_end)
+        return jnp.where(inside, kernel - log_y - log_rest + beta_constant(a, b), at_end)
 
 
 class Weibull(dist.Weibull):

@@ -105,11 +105,21 @@ def _over_last(test: Array, axes: int) -> Array:
     return jnp.all(test, axis=range(-min(axes, jnp.ndim(test)), 0)) if axes > 0 else test
 
 
+def _own_parts(distribution: dist.Distribution) -> list[tuple[str, dist.Distribution]]:
+    held = [(name, field) for name, field in vars(distribution).items() if name in PARTS]
+    return [(name, part) for name, field in held for part in (field if isinstance(field, list | tuple) else [field])]
+
+
+def parts_of(distribution: dist.Distribution) -> list[Any]:
+    """The distribution, and all those that NumPyro's mixtures and wrappers have built it from."""
+    return [distribution, *(inner for _, part in _own_parts(distribution) for inner in parts_of(part))]
+
+
 def _arguments_in_range(distribution: dist.Distribution) -> list[Array]:
     fields, rules = vars(distribution), distribution.arg_constraints
     tests = [test for name, rule in rules.items() if name in fields for test in _within(fields[name], rule)]
-    for name in filter(fields.__contains__, PARTS):
-        for part in fields[name] if isinstance(fields[name], list | tuple) else [fields[name]]:
-            axes = 1 if name == "_component_distribution" else len(distribution.event_shape) - len(part.event_shape)
-            tests += [_over_last(test, axes * (name != "_mixing_distribution")) for test in _arguments_in_range(part)]
+    for name, part in _own_parts(distribution):
+        # A row stands or falls with all of its components, and with all the elements of its event.
+        axes = distribution.event_dim - part.event_dim if name == "base_dist" else name == "_component_distribution"
+        tests += [_over_last(test, int(axes)) for test in _arguments_in_range(part)]
     return tests

@@ -17,12 +17,16 @@ from likelab.models.distributions.gev import GEV
 from likelab.models.distributions.integrals import Tail, outer_tail
 from likelab.models.distributions.special import (
     LOG_2,
-    beta_on_line,
-    gamma_on_line,
+    beta_constant,
+    beta_kernel,
+    gamma_constant,
+    gamma_kernel,
     log_chances,
     log_complement,
     log_normal_tail,
     log_power_integral,
+    student_constant,
+    student_kernel,
 )
 
 # Below this, exp(t) is lost beside 1.
@@ -103,14 +107,22 @@ def _power_law(family: Any, y: Array) -> Tail:
 
 def _gamma(shape: Array, log_y: Array) -> Tail:
     """For a rate of 1. On the log scale, a small shape loses no mass below the least float."""
-    return outer_tail(lambda t: gamma_on_line(shape, t), log_y - jnp.log(shape))
+    shape = jnp.asarray(shape, float)
+    log_integral, upper = outer_tail(gamma_kernel, log_y - jnp.log(shape), shape)
+    return log_integral + gamma_constant(shape), upper
 
 
 def _beta(a: Array, b: Array, logit: Array) -> Tail:
-    edge = jnp.broadcast_to(
-        jnp.clip(logit, -LOG_RANGE, LOG_RANGE), jnp.broadcast_shapes(*map(jnp.shape, (a, b, logit)))
-    )
-    return outer_tail(lambda t: beta_on_line(a, b, *log_chances(t)), edge)
+    edge = jnp.broadcast_arrays(jnp.clip(logit, -LOG_RANGE, LOG_RANGE), a, b)[0]
+    a, b = jnp.asarray(a, float), jnp.asarray(b, float)
+    log_integral, upper = outer_tail(lambda a, b, t: beta_kernel(a, b, *log_chances(t)), edge, a, b)
+    return log_integral + beta_constant(a, b), upper
+
+
+def _student(family: Any, y: Array) -> Tail:
+    df = jnp.asarray(family.df, float)
+    log_integral, upper = outer_tail(student_kernel, (y - family.loc) / family.scale, df)
+    return log_integral + student_constant(df), upper
 
 
 def _logit(p: Array) -> Array:
@@ -153,6 +165,7 @@ CLOSED: dict[type, Callable[[Any, Array], Tail]] = {
 INTEGRATED: dict[type, Callable[[Any, Array], Tail]] = {
     dist.Gamma: lambda d, y: _gamma(d.concentration, jnp.log(d.rate) + jnp.log(y)),
     dist.Beta: lambda d, y: _beta(d.concentration1, d.concentration0, _logit(y)),
+    dist.StudentT: _student,
     dist.Poisson: lambda d, y: _mirrored(_gamma(y + 1, jnp.log(jnp.where(d.rate > 0, d.rate, np.exp(-LOG_RANGE))))),
     dist.BinomialLogits: lambda d, y: _binomial(d.total_count, d.logits, y),
     dist.BinomialProbs: lambda d, y: _binomial(d.total_count, _logit(d.probs), y),

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from likelab.models.arrays import Array, Floats
+from likelab.models.arrays import EPS, Array, Floats
 from likelab.models.distributions.densities import log_density, support_ends
 from likelab.models.distributions.tails import from_real, log_between, log_tail, to_real
 
@@ -16,7 +16,7 @@ from likelab.models.distributions.tails import from_real, log_between, log_tail,
 LARGEST_COUNT = 1e18
 # With this chance a round, this many rounds leave one draw in 10**9 to the slower method.
 LEAST_CHANCE, MOST_ROUNDS = 0.05, 400
-MOST_STEPS, MOST_COUNTS = 200, 4096
+MOST_STEPS, MOST_COUNTS = 120, 4096
 LOG_RANGE = 700.0
 
 
@@ -58,8 +58,9 @@ def draw_between(distribution: dist.Distribution, key: Array, low: Array, high: 
 
     Where the window is likely they come by rejection, and elsewhere by inverting the distribution function.
     """
-    log_mass, expanded = log_between(distribution, low, high), distribution.expand(shape)
-    likely = log_mass > np.log(LEAST_CHANCE)
+    ends = jnp.stack(jnp.broadcast_arrays(-np.inf, low, high, np.inf, jnp.zeros(distribution.batch_shape))[:4])
+    under, log_mass, over = jax.vmap(lambda *window: log_between(distribution, *window))(ends[:-1], ends[1:])
+    likely, expanded = log_mass > np.log(LEAST_CHANCE), distribution.expand(shape)
 
     def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
         rounds, drawn = state
@@ -72,8 +73,10 @@ def draw_between(distribution: dist.Distribution, key: Array, low: Array, high: 
     drawn = jax.lax.while_loop(wanting, again, (jnp.asarray(0), jnp.full(shape, jnp.nan)))[1]
     pending = jnp.isnan(drawn) & jnp.isfinite(log_mass)
     share = jax.random.uniform(jax.random.fold_in(key, 0), shape, minval=2.0**-53)
-    invert = _counted_quantile if distribution.support.is_discrete else _solved_quantile
-    return jnp.where(pending, invert(distribution, low, high, log_mass, share, pending), drawn)
+    if distribution.support.is_discrete:
+        return jnp.where(pending, _counted_quantile(distribution, low, high, log_mass, share, pending), drawn)
+    tails = jnp.logaddexp(under, jnp.log(share) + log_mass), jnp.logaddexp(over, jnp.log1p(-share) + log_mass)
+    return jnp.where(pending, _solved_quantile(distribution, low, high, log_mass, tails, pending), drawn)
 
 
 def _counted_quantile(counts: Any, low: Array, high: Array, log_mass: Array, share: Array, pending: Array) -> Array:
@@ -96,11 +99,9 @@ def _counted_quantile(counts: Any, low: Array, high: Array, log_mass: Array, sha
     return jax.lax.while_loop(wanting, step, (jnp.asarray(0), share, jnp.full(share.shape, jnp.nan)))[2]
 
 
-def _solved_quantile(whole: Any, low: Array, high: Array, log_mass: Array, share: Array, pending: Array) -> Array:
-    """Solve for the point on the log of its smaller tail, by Newton's method inside a shrinking bracket."""
-    below = jnp.logaddexp(log_between(whole, -np.inf, low), jnp.log(share) + log_mass)
-    above = jnp.logaddexp(log_between(whole, high, np.inf), jnp.log1p(-share) + log_mass)
-    upper, target = above < below, jnp.minimum(above, below)
+def _solved_quantile(whole: Any, low: Array, high: Array, log_mass: Array, tails: Array, pending: Array) -> Array:
+    """The point with these two log tails, by Newton's method on the smaller, inside a shrinking bracket."""
+    upper, target = tails[1] < tails[0], jnp.minimum(*tails)
     least, most = support_ends(whole.support)
     ends = jnp.maximum(low, least), jnp.minimum(high, most)
 
@@ -113,9 +114,10 @@ def _solved_quantile(whole: Any, low: Array, high: Array, log_mass: Array, share
         place = to_real(newton, *ends)
         trusted = (place > left) & (place < right) & (jnp.abs(miss) < last_miss / 2)
         moved = jnp.where(trusted, newton, from_real((left + right) / 2, *ends)[0])
-        pending &= ~(jnp.abs(miss) < 1e-9 * jnp.exp(log_mass - tail).clip(max=1.0)) & (moved != y) & (newton != y)
+        close = jnp.abs(miss) < 1e-9 * jnp.exp(log_mass - tail).clip(max=1.0) + 8 * EPS * jnp.abs(target)
+        pending &= ~close & (moved != y) & (newton != y) & (right - left > 1e-12)
         return steps + 1, jnp.where(pending, moved, y), left, right, jnp.abs(miss), pending
 
-    zero = jnp.zeros(share.shape)
+    zero = jnp.zeros(pending.shape)
     start = (jnp.asarray(0), from_real(zero, *ends)[0], zero - LOG_RANGE, zero + LOG_RANGE, zero + jnp.inf, pending)
     return jax.lax.while_loop(lambda state: (state[0] < MOST_STEPS) & state[5].any(), step, start)[1]

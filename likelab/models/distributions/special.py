@@ -1,4 +1,7 @@
-"""Special functions in logs, written so that their derivatives keep their digits too."""
+"""Special functions in logs, written so that their derivatives keep their digits too.
+
+The longer ones are under ``jax.jit`` so that their derivatives are traced once, however often a kernel calls them.
+"""
 
 from typing import Any
 
@@ -42,6 +45,7 @@ def expm1_over(t: Array) -> Array:
     return jnp.where(small, series, jnp.expm1(far) / far)
 
 
+@jax.jit
 def log_complement(log_p: Array) -> Array:
     """log(1 - p)."""
     certain, small = log_p >= 0, log_p < -LOG_2
@@ -49,6 +53,7 @@ def log_complement(log_p: Array) -> Array:
     return jnp.where(certain, -jnp.inf, jnp.where(small, jnp.log1p(-jnp.exp(small_p)), jnp.log(-jnp.expm1(large_p))))
 
 
+@jax.jit
 def log_weighted_sum(log_terms: Array, weights: Array = 1.0) -> Array:
     """log(sum(weights * exp(log_terms))) over the last axis. A weight of 0 keeps its derivative."""
     top = jax.lax.stop_gradient(jnp.where(weights > 0, log_terms + jnp.log(weights), -jnp.inf).max(axis=-1))
@@ -99,6 +104,7 @@ def _stirling_series(t: Array) -> Array:
     return (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * t**2)) / t**2) / t**2) / t
 
 
+@jax.jit
 def log_rising(base: Array, steps: Array) -> Array:
     """log(Gamma(base + steps) / Gamma(base) / base**steps), without the cancellation that a large base brings."""
     large = base > STIRLING_ABOVE
@@ -112,7 +118,8 @@ def log_choose(total: Array, count: Array) -> Array:
     return log_gamma(total + 1.0) - log_gamma(count + 1.0) - log_gamma(total - count + 1.0)
 
 
-def _log_peak(shape: Array) -> Array:
+@jax.jit
+def gamma_constant(shape: Array) -> Array:
     """log(shape**shape * exp(-shape) / Gamma(shape))."""
     large = shape > STIRLING_ABOVE
     far, near = jnp.where(large, shape, STIRLING_ABOVE), jnp.where(large, 1.0, shape)
@@ -120,17 +127,33 @@ def _log_peak(shape: Array) -> Array:
     return jnp.where(large, series, near * (jnp.log(near) - 1) - log_gamma(near))
 
 
-def gamma_on_line(shape: Array, log_ratio: Array) -> Array:
-    """The log-density of log(Y / mean) for a gamma Y, with no terms as large as the shape to cancel (Loader 2000)."""
-    return shape * (log_ratio - jnp.expm1(log_ratio)) + _log_peak(shape)
+def gamma_kernel(shape: Array, log_ratio: Array) -> Array:
+    """With ``gamma_constant``, the log-density of log(Y / mean) for a gamma Y.
+
+    In this form no terms as large as the shape cancel (Loader 2000).
+    """
+    return shape * (log_ratio - jnp.expm1(log_ratio))
 
 
-def beta_on_line(a: Array, b: Array, log_y: Array, log_rest: Array) -> Array:
-    """The log-density of logit(Y) for a beta Y, from log(y) and log(1 - y)."""
-    first, second = gamma_on_line(a, log_y + jnp.log1p(b / a)), gamma_on_line(b, log_rest + jnp.log1p(a / b))
-    return first + second - _log_peak(a + b)
+def beta_kernel(a: Array, b: Array, log_y: Array, log_rest: Array) -> Array:
+    """With ``beta_constant``, the log-density of logit(Y) for a beta Y, from log(y) and log(1 - y)."""
+    return gamma_kernel(a, log_y + jnp.log1p(b / a)) + gamma_kernel(b, log_rest + jnp.log1p(a / b))
 
 
+def beta_constant(a: Array, b: Array) -> Array:
+    first, second, both = gamma_constant(jnp.stack(jnp.broadcast_arrays(a, b, a + b)))
+    return first + second - both
+
+
+def student_kernel(df: Array, z: Array) -> Array:
+    return -(df + 1) / 2 * jnp.log1p(z**2 / df)
+
+
+def student_constant(df: Array) -> Array:
+    return log_rising(df / 2, 0.5) - LOG_ROOT_2PI
+
+
+@jax.jit
 def log_mills_series(z: Array) -> Array:
     """log(z * P(Z > z) / density(z)) for a standard normal Z, where z is above ``MILLS_ABOVE``."""
     series: Array = 0.0
@@ -139,6 +162,7 @@ def log_mills_series(z: Array) -> Array:
     return jnp.log1p(series)
 
 
+@jax.jit
 def log_normal_tail(z: Array) -> Array:
     """log P(Z > z). The derivatives of JAX's ``log_ndtr`` are differences of numbers as large as z**2."""
     large = z > MILLS_ABOVE
@@ -147,6 +171,7 @@ def log_normal_tail(z: Array) -> Array:
     return jnp.where(large, series, jnp.log(erfc(near * np.sqrt(0.5)) / 2))
 
 
+@jax.jit
 def log_scaled_bessel(t: Array) -> Array:
     """log(I0(t) * exp(-t)). JAX takes its derivative as the difference of two nearly equal Bessel functions."""
     large = t > BESSEL_ABOVE

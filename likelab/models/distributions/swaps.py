@@ -44,6 +44,7 @@ _OTHERS: dict[type, tuple[type, ...]] = {
         dist.HurdleGamma,
         dist.HurdleLogNormal,
     ),
+    compound.IntervalCensored: (dist.IntervalCensoredDistribution,),
     compound.LeftCensored: (dist.LeftCensoredDistribution,),
     compound.RightCensored: (dist.RightCensoredDistribution,),
 }

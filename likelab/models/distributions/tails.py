@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import logsumexp
-from numpyro.distributions.transforms import ComposeTransform, Transform
+from numpyro.distributions.transforms import AbsTransform, ComposeTransform, Transform
 
 from likelab.models.arrays import Array
 from likelab.models.distributions.densities import (
@@ -158,15 +158,19 @@ def _log_probability(d: Any, window: Window) -> Array:
     if isinstance(d, TRUNCATIONS):
         ends = truncation_ends(d)
         return _log_probability(d.base_dist, window.within(*ends)) - log_between(d.base_dist, *ends)
-    if isinstance(d, dist.FoldedDistribution):
-        right = window.within(0.0, np.inf)
-        left = right.between(-right.low, -right.high, True)
-        return log_weighted_sum(side_by_side(*(_log_probability(d.base_dist, half) for half in (left, right))))
     if isinstance(d, dist.TransformedDistribution):
-        for step in inverse_steps(d.transforms):
-            window = _before(step, window)
-        return _log_probability(d.base_dist, window)
+        return _of_transformed(d.base_dist, inverse_steps(d.transforms), window)
     return _of_family(d, window)
+
+
+def _of_transformed(base: dist.Distribution, steps: list[Transform], window: Window) -> Array:
+    if not steps:
+        return _log_probability(base, window)
+    if not isinstance(steps[0], AbsTransform):
+        return _of_transformed(base, steps[1:], _before(steps[0], window))
+    right = window.within(0.0, np.inf)
+    halves = right, right.between(-right.low, -right.high, True)
+    return log_weighted_sum(side_by_side(*(_of_transformed(base, steps[1:], half) for half in halves)))
 
 
 def _of_nonzero_counts(counts: dist.Distribution, window: Window) -> Array:

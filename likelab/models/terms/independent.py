@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelab.models.arrays import Array, Floats, pytree, static
+from likelab.models.distributions.densities import if_valid
 from likelab.models.distributions.tails import tail_cost
 from likelab.models.response import Response
 from likelab.models.terms import observation
@@ -37,7 +38,8 @@ class Independent(Distributed):
 
     def draw(self, z: Array, key: Array) -> Array:
         if self.window is None:
-            return super().draw(z, key)
+            # A sampler may give numbers even where a scale is negative.
+            return jnp.where(self.flat(if_valid(self.distribution(z), 0.0)) == 0, super().draw(z, key), jnp.nan)
         return self.flat(observation.draw_within(self.distribution(z), jax.tree.map(self.shaped, self.window), key))
 
     def record(self, values: Array, key: Array) -> Response:

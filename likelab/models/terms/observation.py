@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import ndtri
 
-from likelab.models.arrays import Array, Floats, Mask
+from likelab.models.arrays import EPS, Array, Floats, Mask
 from likelab.models.distributions.densities import inner_point, log_density, support_ends
 from likelab.models.distributions.tails import censored_density, log_between
 from likelab.models.response import ABOVE, BELOW, BETWEEN, OBSERVED, Response, between
@@ -22,7 +22,10 @@ CERTAIN = 1e3
 
 def _half_open(distribution: dist.Distribution, low: Array, high: Array) -> Window:
     """The closed interval as ``log_between`` takes it, with its lower end left out."""
-    return (jnp.ceil(low) - 1, jnp.floor(high)) if distribution.support.is_discrete else (low, high)
+    if distribution.support.is_discrete:
+        return jnp.ceil(low) - 1, jnp.floor(high)
+    # One float lower takes in a point mass at the end, such as a hurdle's zero.
+    return low - jnp.maximum(EPS * jnp.abs(low), 1e-300), high
 
 
 def _interval(distribution: dist.Distribution, y: Response, window: Window | None) -> Window:
