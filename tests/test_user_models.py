@@ -163,9 +163,8 @@ def test_numpyro_programs_that_have_no_plain_likelihood(program, complaint):
 @pytest.mark.parametrize(
     ("function", "complaint"),
     [
-        (lambda x, a: np.exp(a * x), "jax.numpy"),
-        (lambda x, a: x if a > 0 else -x, "jnp.where"),
-        (lambda x, a: x[x > a], "jnp.where"),
+        (jax.jit(lambda x, a: x if a > 0 else -x), "jnp.where"),
+        (lambda x, a: x[x > a], r"shape \(\d\d,\)"),
         (lambda x, a: (a * x)[:, None], r"shape \(50, 1\)"),
         (lambda x, a: a * x[1:], r"shape \(49,\)"),
         (lambda x, a: None, "returns None"),

@@ -21,6 +21,7 @@ from likelab.models.kinds.base import BaseModel
 from likelab.models.problem import Problem
 from likelab.models.response import Response
 from likelab.models.terms.gaussian import LeastSquares
+from likelab.models.tracing.user_code import boxes_in, how_differentiated
 
 STDERR_METHODS = {
     "least-squares": "least-squares, RSS / (N - D) * inv(J'J)",
@@ -78,6 +79,12 @@ class Fit:
     def method(self) -> str:
         """The route that gave the estimate: ``analytic``, ``autodiff`` or ``firth``."""
         return self.fitted.route
+
+    @functools.cached_property
+    def derivatives(self) -> str:
+        """How the model was differentiated: ``autodiff``, or by finite differences, with why and how accurately."""
+        solution = self.fitted.solution
+        return how_differentiated(self.problem.term, lambda: self.fitted.objective.local(solution.z, solution.root))
 
     @property
     def x(self) -> Predictors:
@@ -246,6 +253,7 @@ def fit_summary(fit: Fit) -> Summary:
     if math.isfinite(fit.chi2):
         lines.append(f"chi2: {number(fit.chi2)} on {fit.dof:,} degrees of freedom, p = {number(fit.pvalue, digits=3)}")
     criteria = "" if fit.method == "firth" else f", AIC {number(fit.aic)}, BIC {number(fit.bic)}"
+    lines += [f"derivatives: {fit.derivatives}"] if boxes_in(fit.problem.term) else []
     lines += [f"log-likelihood: {number(fit.loglik)}{criteria}", *fit.problem.design.date_notes]
     lines.append(
         f"status: {fit.status}" + (f". {fit.message}" if fit.status != "ok" or fit.fitted.solution.named.any() else "")

@@ -10,6 +10,7 @@ from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import Function, Parameters, arguments_of
 from likelab.models.parameters import labels_of, quoted
+from likelab.models.tracing import adapting
 from likelab.models.tracing.traced import Traced
 from likelab.models.tracing.user_code import trace_user_code
 
@@ -38,7 +39,8 @@ def trace_quantities(functions: Mapping[str, Function], parameters: Parameters) 
             names, needed, takes_any = arguments_of(function, 0)
             if unknown := [argument for argument in needed if argument not in known]:
                 raise ModelError(f"The quantity '{name}' takes {quoted(unknown)}, but there are only {quoted(known)}.")
-            known[name] = jnp.asarray(function(**{k: v for k, v in known.items() if takes_any or k in names}), float)
+            arguments = {key: value for key, value in known.items() if takes_any or key in names}
+            known[name] = jnp.asarray(adapting.call(function, (), arguments), float)
             shapes[name] = known[name].shape
             # A quantity with a value for each copy of its arguments is named by their levels.
             if sources := [levels[k] for k in names if k in levels and shapes[name] == (len(levels[k]),)]:

@@ -21,6 +21,7 @@ from likelab.inference.solution import MAXIMA, Cause, lengths
 from likelab.models.advice import advice
 from likelab.models.arrays import EPS, Floats
 from likelab.models.kinds.doubled import Doubled
+from likelab.models.tracing.user_code import boxes_in
 
 # Estimates and scores are compared in standard errors, and covariances relative to the variances.
 SAME_ESTIMATE, SAME_COVARIANCE, SAME_DIFFERENCES = 1e-6, 1e-9, 1e-6
@@ -181,6 +182,8 @@ def hessian(case: Case, evidence: Evidence) -> None:
 
 def numerical(case: Case, evidence: Evidence) -> None:
     fitted, solution = case.subject, case.subject.solution
+    if boxes_in(case.problem.term):
+        raise Unavailable("the fit's own derivatives are finite differences, so this check would not be independent")
     # A search that stalled is examined too, since a wrong hand-written derivative is a common cause.
     if solution.cause[0] not in (Cause.OK, Cause.ON_BOUND, Cause.UNIDENTIFIED, Cause.STALLED):
         raise Unavailable(f"the fit is {Fit(fitted).status}")

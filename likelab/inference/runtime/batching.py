@@ -16,6 +16,8 @@ import jax
 import numpy as np
 
 from likelab.models.arrays import float64
+from likelab.models.tracing.interruptions import interrupting
+from likelab.models.tracing.user_code import run_kernel
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -81,7 +83,7 @@ def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> C
             _crowded.clear()
             for other in _jitted:
                 other.clear_cache()
-        return jitted()(*args)
+        return run_kernel(jitted(), *args)
 
     return call
 
@@ -190,5 +192,9 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> It
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+    except KeyboardInterrupt:
+        with interrupting():
+            pool.shutdown(cancel_futures=True)
+        raise
     finally:
         pool.shutdown(cancel_futures=True)

@@ -22,6 +22,7 @@ from likelab.models.terms.protocol import Term
 from likelab.models.tracing.user_code import user_errors
 
 Function = Callable[..., Any]
+POSITIONAL = {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}
 
 
 def arguments_of(function: Function, skip: int) -> tuple[list[str], list[str], bool]:
@@ -29,11 +30,31 @@ def arguments_of(function: Function, skip: int) -> tuple[list[str], list[str], b
     if not callable(function):
         raise ModelError(f"Expected a function, not {function!r}.")
     listed = list(inspect.signature(function).parameters.values())
-    if len(listed) < skip:
+    if len(listed) < skip and not any(item.kind is item.VAR_POSITIONAL for item in listed):
         raise ModelError(f"The function must take {' and '.join('xy'[:skip])} first, then the parameters.")
     named = [item for item in listed[skip:] if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)]
     needed = [item.name for item in named if item.default is item.empty]
     return [item.name for item in named], needed, any(item.kind is item.VAR_KEYWORD for item in listed)
+
+
+def _by_name(function: Function, start: Mapping[str, Any], skip: int) -> Function:
+    """A function that takes its parameters only by position, as ``f(x, *p)`` does, gets them in the order of start."""
+    if not callable(function) or not hasattr(start, "keys"):
+        return function
+    named: list[str] = []
+    if not isinstance(function, np.ufunc):
+        listed = list(inspect.signature(function).parameters.values())[skip:]
+        kinds = {item.kind for item in listed}
+        if inspect.Parameter.VAR_KEYWORD in kinds or not kinds & POSITIONAL:
+            return function
+        named = [item.name for item in listed if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
+    order = list(dict.fromkeys([*named, *start.keys()]))
+
+    def by_name(*data: Any, **values: Any) -> Any:
+        return function(*data, *(values[name] for name in order))
+
+    by_name.__name__ = getattr(function, "__name__", "<lambda>")
+    return by_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +101,7 @@ class BaseModel:
         closed_form: Function | None = None,
         closed_form_cov: Function | None = None,
     ) -> None:
-        self._begin(f, closed_form, closed_form_cov)
+        self._begin(_by_name(f, start, self._leading_arguments), closed_form, closed_form_cov)
         self._declared = self._read_parameters(start, {} if bounds is None else bounds)
 
     def _begin(
@@ -240,6 +261,11 @@ class BaseModel:
     def _names(self) -> list[str]:
         """The parameters' names, where they are known before the data are."""
         return [parameter.name for parameter in self._declared]
+
+    @property
+    def _limits(self) -> dict[str, tuple[Floats, Floats]]:
+        """The bounds of the function's free parameters."""
+        return {own.name: (own.low, own.high) for own in self._declared if own.name not in self.fixed}
 
     def parameters(self, design: Design) -> list[Parameter]:
         """The parameters, fixed ones included, that the model has on this design."""

@@ -11,8 +11,12 @@ from numpyro.distributions import Distribution, constraints
 from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel, Function, arguments_of
+from likelab.models.tracing import adapting
 from likelab.models.tracing.indices import has_lookups
 from likelab.models.tracing.traced import Traced, trace
+
+# A model is bound before it meets y. Some of these lie in nearly any support.
+MADE_UP_Y = (1.0, 0.5, 2.0, 0.25, 7.0, 1.5, 40.0, 0.75)
 
 
 class LogDensity(Distribution):
@@ -54,7 +58,9 @@ class LogpdfModel(BaseModel):
             return {name: passed[name] for name in x} if isinstance(x, dict) else passed
 
         def density(passed: Any, y: Array, values: dict[str, Array]) -> Array:
-            return _one_a_row(self.function(as_given(passed), y, **values), n, "log-density")
+            return _one_a_row(
+                adapting.call(self.function, (as_given(passed), y), values, self._limits), n, "log-density"
+            )
 
         def draw(key: Array, passed: Any, values: dict[str, Array]) -> Array:
             sample = self.sample
@@ -68,6 +74,7 @@ class LogpdfModel(BaseModel):
             return _one_a_row(drawn if jnp.ndim(drawn) else jax.vmap(once)(jax.random.split(key, n)), n, "draw")
 
         values = dict(values)
+        adapting.rehearse(self.function, (x, np.resize(MADE_UP_Y, n)), values, self._limits, np.zeros(n))
         key = jax.eval_shape(jax.random.key, 0)
         sampler = trace(draw, key, x, values) if self.sample else None
         traced = trace(density, x, np.zeros(n), values)

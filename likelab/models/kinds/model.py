@@ -13,6 +13,7 @@ from likelab.models.kinds.logpdf import LogpdfModel
 from likelab.models.kinds.program import NumpyroModel
 from likelab.models.parameters import Parameter
 from likelab.models.response import Response
+from likelab.models.tracing import adapting
 
 
 class Model(BaseModel):
@@ -108,7 +109,8 @@ class Curve(Model):
     _noise_bounds: Any = (0.0, None)
 
     def _read_parameters(self, start: Mapping[str, Any], bounds: Mapping[str, Any]) -> list[Parameter]:
-        names = arguments_of(self.function, 1)[0]
+        names, _, takes_any = arguments_of(self.function, 1)
+        names = [*names, *start.keys()] if takes_any and hasattr(start, "keys") else names
         if "sigma" in names and "noise" in names:
             raise ModelError("A curve needs one of the names 'sigma' and 'noise' for its noise. Rename one of them.")
         self.noise = "noise" if "sigma" in names else "sigma"
@@ -144,4 +146,5 @@ class Curve(Model):
         return {self.noise: np.where(spread > 0, spread, 1.0)}
 
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
-        return self.function(x, **{name: value for name, value in values.items() if name != self.noise})
+        own = {name: value for name, value in values.items() if name != self.noise}
+        return adapting.call(self.function, (x,), own, self._limits)

@@ -17,7 +17,7 @@ from likelab.models.terms.errors_in_x import ErrorsInX
 from likelab.models.terms.gaussian import Autoregressive, Gaussian, LeastSquares, Multivariate
 from likelab.models.terms.independent import Independent
 from likelab.models.terms.observation import Censoring
-from likelab.models.tracing.user_code import trace_user_code
+from likelab.models.tracing.user_code import run_kernel, trace_user_code
 
 Observe = Callable[[Any, dict[str, Array]], Any]
 """From the predictors and the parameters by name, to a distribution or to a curve's mean and the scale of its noise."""
@@ -181,9 +181,8 @@ def _check_row_by_row(term: ErrorsInX, start: Floats) -> None:
         rng.permutation(term.observations) % 2 == 0,
         start + 1e-3 * rng.uniform(0.5, 1, start.size) * (np.abs(start) + (start == 0)),
     )
-    change = jax.jit(lambda own, z, step: jax.jvp(lambda x: own.curve(z, x), (own.design_x,), (step,))[1])(
-        term, z, moved * 1.0
-    )
+    slopes = jax.jit(lambda own, z, step: jax.jvp(lambda x: own.curve(z, x), (own.design_x,), (step,))[1])
+    change = run_kernel(slopes, term, z, moved * 1.0)
     if np.nan_to_num(change[~moved]).any() or not np.any(change[moved]):
         raise ModelError(
             "xerr needs a curve whose value in each row is a function of that row's x alone, which JAX can "

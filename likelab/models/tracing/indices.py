@@ -1,7 +1,7 @@
 """Refusing an index past the end of an array, such as a group code, which JAX would clamp in silence."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -90,7 +90,7 @@ def _evaluate(jaxpr: Any, captured: Sequence[Array], args: Sequence[Array]) -> t
         if part and has_lookups(part.jaxpr):
             evaluate = functools.partial(_evaluate, part.jaxpr, part.consts)
             looped = equation.primitive.name == "scan"
-            results, inner = _scan(evaluate, inputs, equation.params) if looped else evaluate(inputs)
+            results, inner = jaxprs.scan(_extremes(evaluate), inputs, equation.params) if looped else evaluate(inputs)
             found += inner
         else:
             results = jaxprs.apply(equation, inputs)
@@ -98,13 +98,11 @@ def _evaluate(jaxpr: Any, captured: Sequence[Array], args: Sequence[Array]) -> t
     return values.read(jaxpr.outvars), found
 
 
-def _scan(evaluate: Any, inputs: list[Array], settings: dict[str, Any]) -> tuple[list[Array], list[Array]]:
-    fixed, carried = settings["num_consts"], settings["num_carry"]
+def _extremes(evaluate: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop keeps only each turn's least and greatest index."""
 
-    def step(state: list[Array], items: list[Array]) -> tuple[list[Array], Any]:
-        results, found = evaluate([*inputs[:fixed], *state, *items])
-        return results[:carried], (results[carried:], [jnp.stack([jnp.min(at), jnp.max(at)]) for at in found])
+    def step(*inputs: Array) -> tuple[list[Array], list[Array]]:
+        results, found = evaluate(inputs)
+        return results, [jnp.stack([jnp.min(indices), jnp.max(indices)]) for indices in found]
 
-    state, items = inputs[fixed : fixed + carried], inputs[fixed + carried :]
-    state, (stacked, found) = jax.lax.scan(step, state, items, settings["length"], settings["reverse"])
-    return [*state, *stacked], found
+    return step

@@ -1,8 +1,9 @@
 """Questions about a jaxpr: what it computes, what that costs, and where its parts come from."""
 
 import functools
+import math
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +15,8 @@ from likelab.models.arrays import Array
 
 # How often a while loop is taken to go round, since nothing says. One inside another loop is taken to go round once.
 USUAL_TURNS = 50
+# A black box is called some twenty times for the derivatives that cost a traced function about one evaluation.
+OPERATIONS_A_NANOSECOND = 1.5
 LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (jax, numpyro))
 
 
@@ -60,6 +63,19 @@ def nested_constants(jaxpr: Any) -> Iterator[Array]:
 def apply(equation: Any, inputs: Sequence[Array]) -> list[Array]:
     result = equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
     return result if equation.primitive.multiple_results else [result]
+
+
+def scan(body: Callable[..., Any], inputs: list[Array], settings: dict[str, Any]) -> tuple[list[Array], Any]:
+    """Run a scan's equation with another body, which returns its results and anything more to be stacked."""
+    fixed, carried = settings["num_consts"], settings["num_carry"]
+
+    def step(state: list[Array], items: list[Array]) -> tuple[list[Array], Any]:
+        results, more = body(*inputs[:fixed], *state, *items)
+        return results[:carried], (results[carried:], more)
+
+    state, items = inputs[fixed : fixed + carried], inputs[fixed + carried :]
+    state, (stacked, more) = jax.lax.scan(step, state, items, settings["length"], settings["reverse"])
+    return [*state, *stacked], more
 
 
 class Values(dict[Any, Array]):
@@ -112,7 +128,9 @@ def looped_operations(jaxpr: Any, looping: bool = False) -> int:
         name, parts = equation.primitive.name, list(jaxprs_in_params(equation.params))
         turns = equation.params["length"] if name == "scan" else USUAL_TURNS if name == "while" and not looping else 1
         count += turns * sum(looped_operations(part, looping or name in ("scan", "while")) for part in parts)
-        if looping and not parts:
+        if name == "black_box":
+            count += int(OPERATIONS_A_NANOSECOND * equation.params["cost"]) * math.prod(equation.invars[0].aval.shape)
+        elif looping and not parts:
             count += sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
     return count
 
@@ -147,6 +165,9 @@ def _setting(key: str, value: Any, equation: Any, with_rules: bool) -> Hashable:
         return _nested_fingerprint(value, with_rules)
     if isinstance(value, tuple | list):
         return tuple(_setting(key, item, equation, with_rules) for item in value)
+    if key in ("fwd_jaxpr_thunk", "bwd", "out_trees"):
+        # No parameter is differentiated by a custom_vjp rule.
+        return None
     if key != "jvp_jaxpr_fun":
         return value
     # Two functions can agree and their custom derivatives differ. A rule calls its own function, so stop there.

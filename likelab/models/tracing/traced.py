@@ -22,7 +22,7 @@ from likelab.models.tracing.parts import Node, assemble, dismantle, has_users_co
 
 # Where these meet a zero or an infinity, their derivative is NaN although the function as a whole is smooth.
 SINGULAR = ("pow", "log", "sqrt", "rsqrt", "div")
-PASS_INFINITY_ON = ("mul", "exp", "integer_pow", "logistic", "tanh")
+PASS_ON = ("mul", "exp", "expm1", "log1p", "integer_pow", "square", "logistic", "tanh", "sin", "cos", "erf", "erfc")
 CORNERS = ("abs", "ceil", "clamp", "floor", "ge", "gt", "le", "lt", "max", "min", "sign")
 EXP_OVERFLOW = 700.0
 # What kernels ask of a distribution.
@@ -47,6 +47,8 @@ class Program:
     fingerprint: Hashable
     skeleton: Hashable
     jaxpr: Any = field(compare=False)
+    boxes: tuple[Any, ...] = field(default=(), compare=False)
+    """The black boxes that the captured arrays name, which live as long as this does."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -61,8 +63,15 @@ class Program:
 
     @functools.cached_property
     def looped_operations(self) -> int:
-        """Roughly how many numbers the function computes inside loops, such as the steps of an ODE solver."""
-        return jaxprs.looped_operations(self.jaxpr)
+        """Roughly how many numbers the function computes inside loops, or as many as its black boxes are worth."""
+        return jaxprs.looped_operations(self.jaxpr) + sum(part.looped_operations for part in self._parts())
+
+    def uses(self, primitive: str) -> bool:
+        return jaxprs.uses(self.jaxpr, (primitive,)) or any(part.uses(primitive) for part in self._parts())
+
+    def _parts(self) -> list["Program"]:
+        """The programs that the result holds, as a log-density's distribution does."""
+        return [part for part in jax.tree.leaves(self.skeleton) if isinstance(part, Program)]
 
     def sources(self) -> list[frozenset[int]]:
         """For each output array, the positions of the input arrays that it depends on."""
@@ -153,6 +162,7 @@ def _run(jaxpr: Any, captured: Sequence[Array], args: Sequence[Array]) -> list[A
     """Evaluate ``jaxpr``, giving a derivative of 0 to the rows that pass through a singular point.
 
     ``(x / K)**n`` at ``x = 0`` is 0 for all ``K`` and ``n``, but the chain rule makes its derivative 0 times infinity.
+    Rows that are NaN get 0 too, so that a ``where`` can discard them.
     """
     values = jaxprs.Values(jaxpr, captured, args)
     guarding = any(equation.primitive.name in SINGULAR and equation.outvars[0].aval.ndim for equation in jaxpr.eqns)
@@ -185,11 +195,15 @@ def _apply(equation: Any, inputs: list[Array]) -> list[Array]:
 
 
 def _singular_rows(name: str, inputs: list[Array], suspect: list[bool]) -> Array | None:
-    if name not in SINGULAR + PASS_INFINITY_ON or not all(jnp.result_type(value).kind == "f" for value in inputs):
+    if name not in SINGULAR + PASS_ON or not all(jnp.result_type(value).kind == "f" for value in inputs):
         return None
-    tests = [jnp.isinf(value) for value, flagged in zip(inputs, suspect, strict=True) if flagged]
-    if name in SINGULAR:
-        tests.append(inputs[1 if name == "div" else 0] == 0)
+    tests = [~jnp.isfinite(value) for value, flagged in zip(inputs, suspect, strict=True) if flagged]
+    if name == "div":
+        tests.append(inputs[1] == 0)
+    elif name == "pow":
+        tests.append((inputs[0] == 0) | ((inputs[0] < 0) & (inputs[1] != jnp.floor(inputs[1]))))
+    elif name in SINGULAR:
+        tests.append(inputs[0] <= 0)
     elif name == "exp":
         tests.append(inputs[0] > EXP_OVERFLOW)
     return functools.reduce(jnp.logical_or, tests) if tests else None

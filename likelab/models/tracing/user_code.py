@@ -1,6 +1,7 @@
 """Tracing a user's function, with whatever goes wrong in it told as a ``ModelError``."""
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,8 +11,12 @@ import numpy as np
 
 from likelab.models.arrays import Array
 from likelab.models.errors import DataError, FitWarning, ModelError
+from likelab.models.tracing.adapting import NotDifferentiable, Untraceable, rehearsing
+from likelab.models.tracing.black_box import BOXES, BlackBox
 from likelab.models.tracing.indices import check_indices
+from likelab.models.tracing.interruptions import run_interruptibly
 from likelab.models.tracing.jaxprs import nested_constants
+from likelab.models.tracing.reverse_mode import lacks_forward_mode
 from likelab.models.tracing.traced import Traced, trace
 
 LARGEST_PLAIN = 10_000
@@ -23,10 +28,6 @@ TRACER_MISUSE = (
 )
 
 
-class NotDifferentiable(ModelError):
-    """A function took its arguments outside JAX."""
-
-
 def trace_user_code(
     function: Callable[..., Any], what: str, start: Any, *data: Any, names: Sequence[str] = ()
 ) -> Traced:
@@ -36,18 +37,66 @@ def trace_user_code(
     The first of ``data`` holds the predictors, and ``names`` are those of the arrays in ``start``.
     """
     try:
-        with user_errors(what):
-            traced = trace(function, start, *data)
-    except NotDifferentiable:
-        if not data:
-            raise
-        # NumPy does no harm where it touches only x, which can then be a constant of the trace.
-        constant = jax.tree.map(np.copy, data[0])
-        with user_errors(what):
-            traced = trace(lambda values, _, *rest: function(values, constant, *rest), start, *data)
+        traced = _trace_with_either_x(function, what, start, *data)
+        is_settled = not traced.program.uses("custom_vjp_call")
+    except Untraceable:
+        is_settled = False
+    if not is_settled:
+        with rehearsing() as rehearsal:
+            with user_errors(f"At the start, {what[0].lower()}{what[1:]}"):
+                function(start, *data)
+            rehearsal.is_over = True
+            traced = _trace_with_either_x(function, what, start, *data)
+        if lacks_forward_mode(traced, jax.tree.leaves((start, data)), slice(0, len(jax.tree.leaves(start)))):
+            raise ModelError(
+                f"{what} has only reverse-mode derivatives (custom_vjp), and the routes need forward mode too. Use "
+                "jax.custom_jvp, or Diffrax with adjoint=diffrax.ForwardMode(). "
+                "Curve and Model.from_logpdf take it as it is."
+            )
+        traced = Traced(dataclasses.replace(traced.program, boxes=tuple(rehearsal.boxes)), traced.captured)
     check_indices(traced, what, names, start, *data)
     _warn_of_single_precision(traced, what)
     return traced
+
+
+def _trace_with_either_x(function: Callable[..., Any], what: str, start: Any, *data: Any) -> Traced:
+    try:
+        with user_errors(what):
+            return trace(function, start, *data)
+    except NotDifferentiable:
+        if not data:
+            raise
+    # NumPy does no harm where it touches only x, which can then be a constant of the trace.
+    constant = jax.tree.map(np.copy, data[0])
+    with user_errors(what):
+        return trace(lambda values, _, *rest: function(values, constant, *rest), start, *data)
+
+
+def boxes_in(tree: Any) -> list[BlackBox]:
+    """The functions inside a term, or another pytree, whose derivatives are finite differences."""
+    if not BOXES:
+        return []
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Traced))
+    return [box for leaf in leaves if isinstance(leaf, Traced) for box in leaf.program.boxes]
+
+
+def run_kernel(kernel: Callable[..., Any], *args: Any) -> Any:
+    """Call a compiled function. Errors and Ctrl-C inside the black boxes that it is given come through."""
+    boxes = boxes_in(args)
+    return run_interruptibly(boxes, kernel, *args) if boxes else kernel(*args)
+
+
+def how_differentiated(term: Any, differentiate: Callable[[], Any]) -> str:
+    """How a term gets its derivatives. ``differentiate`` takes them at the estimate, which measures their error."""
+    if not (boxes := boxes_in(term)):
+        return "autodiff"
+    for box in boxes:
+        box.worst_error = 0.0
+    differentiate()
+    error = max(box.worst_error for box in boxes)
+    reasons = " and ".join(dict.fromkeys(box.reason for box in boxes))
+    measured = f"; their relative error at the estimate is about {error:.0e}" if error else ""
+    return f"finite differences of the function, because {reasons}{measured}"
 
 
 def _warn_of_single_precision(traced: Traced, what: str) -> None:
@@ -78,7 +127,8 @@ def user_errors(what: str) -> Iterator[None]:
     except TRACER_MISUSE as error:
         raise NotDifferentiable(
             f"{what} cannot be differentiated, because it uses NumPy, math, SciPy, a mask or a Python `if` on the "
-            "parameters. Use jax.numpy in their place: jnp.exp for np.exp, and jnp.where for a mask or an `if`."
+            "parameters. Use jax.numpy in their place: jnp.exp for np.exp, and jnp.where for a mask or an `if`. "
+            "Curve and Model.from_logpdf take such a function as it is, unless it is under jax.jit."
         ) from error
     except Exception as error:
         hint = " Predictors arrive as floats: index with .astype(int)." if "integer" in str(error) else ""
