@@ -12,6 +12,8 @@ EXPECTED = {
     "check_a_derivation": (None, "is not:"),
     "enzyme_kinetics": ("puromycin", "efficiency"),
     "flood_level": ("portpirie_gev", "5.2607"),
+    "impedance_spectrum": (None, "microfarads"),
+    "trend_in_a_series": (None, "rstar"),
     "logistic_regression": (None, "13.43"),
     "numpyro_model": ("puromycin", "posterior mean"),
 }
