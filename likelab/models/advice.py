@@ -17,6 +17,7 @@ class Spellings(NamedTuple):
     rescale: str = "rescale=True"
     fix: str = "model.fix"
     yerr: str = "yerr"
+    categories: str = 'categories=["low", "medium", "high"]'
 
 
 PYTHON = Spellings()
@@ -31,6 +32,7 @@ COMMAND = Spellings(
     rescale="--rescale",
     fix="--fix",
     yerr="--yerr",
+    categories="--categories low,medium,high",
 )
 
 _current = ContextVar("spellings", default=PYTHON)

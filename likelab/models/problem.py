@@ -152,6 +152,15 @@ class Problem:
     def to_parameters(self, z: Floats) -> Floats:
         return z @ self.transform + self.shift if self.basis else z
 
+    def infinite_parameters(self, z: Floats, signs: Floats) -> Floats:
+        """B x P: the signs of the infinite parameters, or 0, given those of the coordinates that run off from ``z``.
+
+        The intercept is at x = 0, so the weight of a centred column takes it along, perhaps the other way.
+        """
+        signs, dragged = signs.copy(), ((signs[:, 1:] != 0) & (self.transform[1:, 0] != 0)).any(axis=1)
+        signs[dragged, 0] = np.sign(self.to_parameters(z[dragged])[:, 0])
+        return signs
+
     def coordinate_change(self, change: Floats) -> Floats:
         """The change of coordinates that makes the given change of parameters."""
         return solve_triangular(self.transform.T, change.T, check_finite=False).T if self.basis else change

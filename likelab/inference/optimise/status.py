@@ -104,7 +104,9 @@ class _Diagnosis:
                 self.optimum.gauss_newton_root * np.sqrt(self.problem.n / np.where(dof > 0, dof, np.nan))[:, None, None]
             )
         solution.cause[:], solution.named[:], solution.null[:] = self.cause, self.named, self.null
-        solution.theta[:] = np.where(self.infinite == 0, solution.theta, self.infinite * np.inf)
+        infinite = self.problem.infinite_parameters(self.optimum.z, self.infinite)
+        solution.theta[:] = np.where(infinite == 0, solution.theta, infinite * np.inf)
+        solution.named[:] |= infinite != 0
         solution.theta[self.cause == Cause.NOT_FINITE] = solution.loglik[self.cause == Cause.NOT_FINITE] = np.nan
         solution.theta[self.cause == Cause.NO_RESIDUALS, -1] = 0.0
         solution.loglik[np.isin(self.cause, (Cause.NO_RESIDUALS, Cause.DEGENERATE))] = np.inf

@@ -11,6 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
+from likelab.models.advice import advice
 from likelab.models.arrays import Array, Floats, Ints, quietly
 from likelab.models.columns import codes_among, factor, one_column, refuse
 from likelab.models.columns import numbers as read_numbers
@@ -173,13 +174,16 @@ class Regression(BaseModel):
         if left and y is None and data.get("between") is None and present >= set(left.columns):
             y = column(table, left.name) if left.is_column else self._computed_response(table)
         y = column(table, y) if isinstance(y, str) else y
+        name, labels = left.name if left else "y", self.categories
         if self.family == "ordinal":
-            return self._ordinal_response(y, left.name if left else "y")
-        name = left.name if left else "y"
-        if self.family == "binomial" and y is not None and np.ndim(y) == 1 and self.trials is None:
-            labels = self.categories or (self._checked_categories(factor(y, name)[1]) if _holds_labels(y, name) else ())
-            return _coded(y, name, labels, 0) if labels else y, labels
-        return y, self.categories
+            labels = labels or self._checked_categories(_ordered_levels(y, name))
+        elif self.family == "binomial" and self.trials is None and not labels and _holds_labels(y, name):
+            labels = self._checked_categories(factor(y, name)[1])
+        # Numbers in place of labels, and stacks of data sets, are codes already, as simulate gives them.
+        if y is None or not labels or np.ndim(y) != 1 or (isinstance(labels[0], str) and not _holds_labels(y, name)):
+            return y, labels
+        codes = codes_among(y, name, pd.Index(labels)) + _first_code(labels) * (self.family == "ordinal")
+        return pd.Series(codes, labels_of(y), name=name), labels
 
     def _computed_response(self, table: Any) -> pd.Series:
         left = self.formula.response
@@ -194,25 +198,6 @@ class Regression(BaseModel):
             return one_column(read_numbers(cells, name), name)
 
         return pd.Series(evaluate(left, values, 1, {}), labels_of(column(table, left.columns[0])), name=left.name)
-
-    def _ordinal_response(self, y: Any, name: str) -> tuple[Any, tuple[Any, ...]]:
-        labels = self.categories
-        if not labels and (y is None or (_holds_labels(y, name) and not is_categorical(y))):
-            raise DataError(
-                f"The order of the categories of '{name}' is unknown, as it is {'missing' if y is None else 'text'}. "
-                "List them from lowest to highest, as in categories=['low', 'medium', 'high']."
-            )
-        if np.ndim(y) == 2:
-            # A stack of data sets holds numbers, as simulate gives them.
-            return y, labels or self._checked_categories(np.unique(read_numbers(y, name)).astype(int))
-        if not labels:
-            levels = factor(y, name)[1]
-            is_whole = levels.dtype.kind == "f" and (levels % 1 == 0).all()
-            labels = self._checked_categories(levels.astype(int) if is_whole else levels)
-        first = _first_code(labels)
-        if y is None or (isinstance(labels[0], str) and not _holds_labels(y, name)):
-            return y, labels
-        return _coded(y, name, labels, first), labels
 
     def no_response(self, design: Design) -> DataError:
         if (left := self.formula.response) is None or design.table is None:
@@ -383,8 +368,18 @@ def _first_code(categories: Sequence[Any]) -> int:
     return int(first) if is_run else 0
 
 
-def _coded(y: Any, name: str, categories: Sequence[Any], first: int) -> pd.Series:
-    return pd.Series(codes_among(y, name, pd.Index(categories)) + first, labels_of(y), name=name)
+def _ordered_levels(y: Any, name: str) -> pd.Index:
+    """The categories of an ordinal response, unless only the alphabet orders them."""
+    levels = None if y is None else factor(y if np.ndim(y) == 1 else read_numbers(y, name).ravel(), name)[1]
+    is_ordered = is_categorical(y) and y.dtype.ordered
+    if levels is None or (levels.inferred_type == "string" and levels.is_monotonic_increasing and not is_ordered):
+        raise DataError(
+            f"The order of the categories of '{name}' is unknown, as it is {'missing' if y is None else 'text'}. "
+            f"List them from lowest to highest, as in {advice().categories}."
+        )
+    if levels.dtype.kind == "f" and (levels % 1 == 0).all():
+        levels = levels.astype(int)
+    return levels if np.ndim(y) == 1 else pd.RangeIndex(int(levels[0]), int(levels[-1]) + 1)[: MAX_CATEGORIES + 1]
 
 
 def _cut_names(design: Design) -> list[str]:
