@@ -68,6 +68,11 @@ def test_arithmetic_follows_the_usual_rules(table):
     assert list(matrix_of("y ~ `dose (mg)`", table.rename(columns={"x": "dose (mg)"}))) == ["Intercept", "dose (mg)"]
 
 
+def test_a_number_that_also_names_groups_stays_a_number(table):
+    assert list(matrix_of("y ~ c + (1 | c)", table)["c"]) == list(table["c"])
+    assert list(matrix_of("y ~ c + x:C(c)", table))[:3] == ["Intercept", "c", "x:C(c)[4]"]
+
+
 def test_a_categorical_keeps_its_order_and_loses_its_empty_levels(table):
     ordered = table.assign(b=pd.Categorical(table["b"], ["L", "unused", "M", "H"]))
     assert list(matrix_of("y ~ b", ordered)) == ["Intercept", "b[M]", "b[H]"]

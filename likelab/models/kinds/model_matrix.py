@@ -63,6 +63,8 @@ class RandomTerm(NamedTuple):
 class ModelMatrix:
     formula: Formula
     levels: Mapping[str, pd.Index]
+    labelled: Sequence[str]
+    """The columns that are factors wherever they stand. Others may have levels too, for a grouping or ``C()``."""
     state: State
     blocks: list[Block]
     bars: list[tuple[list[Block], pd.MultiIndex]]
@@ -71,16 +73,17 @@ class ModelMatrix:
     """Those of the response, in order, if it has any."""
 
     @classmethod
-    def of(cls, formula: Formula, design: Design, intercept: bool = True) -> "ModelMatrix":
+    def of(cls, formula: Formula, design: Design, labelled: Sequence[str], intercept: bool = True) -> "ModelMatrix":
         """With ``intercept`` off, factors are coded as if there were one, but it gets no column."""
-        matrix = cls(formula, design.levels, {}, [], [])
+        matrix = cls(formula, design.levels, labelled, {}, [], [])
         matrix._learn_state(design)
-        grouping = {name for bar in formula.bars for name in bar.grouping}
-        if others := [name for name in grouping if not matrix._is_factor(formula.variables[name])]:
+        groupings = [formula.variables[name] for bar in formula.bars for name in bar.grouping]
+        if others := [variable.name for variable in groupings if not (variable.is_column or variable.coding)]:
             raise ModelError(f"What follows a bar must be a column of labels, not {listed(others)}.")
         if others := [name for name in formula.offsets if matrix._is_factor(formula.variables[name])]:
             raise DataError(f"An offset needs numbers, but {listed(others)} holds labels.")
-        shapes = {name: matrix._values(name, design.x, design.n, design.labels).shape for name in formula.variables}
+        used = itertools.chain(formula.offsets, *formula.terms, *(term for bar in formula.bars for term in bar.effects))
+        shapes = {name: matrix._values(name, design.x, design.n, design.labels).shape for name in dict.fromkeys(used)}
         if others := [name for name in formula.offsets if len(shapes[name]) > 1]:
             raise ModelError(f"An offset is one column, but {listed(others)} gives several.")
         terms = formula.terms if intercept else tuple(dict.fromkeys([(), *formula.terms]))
@@ -134,10 +137,13 @@ class ModelMatrix:
             evaluate(variable, lambda name: np.repeat(self._column(design.x, name), repeats), 1, self.state)
 
     def _is_factor(self, variable: FormulaVariable) -> bool:
-        return variable.coding is not None or (variable.is_column and variable.name in self.levels)
+        return variable.coding is not None or (variable.is_column and variable.name in self.labelled)
 
     def _levels(self, name: str) -> pd.Index:
         return self.levels[self.formula.variables[name].columns[0]]
+
+    def _codes(self, name: str, x: Any) -> Ints:
+        return x[self.formula.variables[name].columns[0]].astype(int)
 
     def _column(self, x: Any, name: str) -> np.ndarray:
         return np.asarray(self.levels[name])[x[name].astype(int)] if name in self.levels else x[name]
@@ -146,8 +152,8 @@ class ModelMatrix:
         """A variable's numbers, or a factor's codes."""
         variable = self.formula.variables[name]
         if self._is_factor(variable):
-            return x[variable.columns[0]].astype(int)
-        if variable.is_column:
+            return self._codes(name, x)
+        if variable.is_column and name not in self.levels:
             return x[name]
         values = evaluate(variable, functools.partial(self._column, x), n, self.state)
         if (bad := ~np.isfinite(values)).any():
@@ -155,7 +161,7 @@ class ModelMatrix:
         return values
 
     def _groups(self, grouping: Product, x: Any) -> pd.MultiIndex:
-        return pd.MultiIndex.from_arrays([self._values(name, x, 0) for name in grouping])
+        return pd.MultiIndex.from_arrays([self._codes(name, x) for name in grouping])
 
     def _coded(self, terms: Sequence[Product], shapes: Mapping[str, tuple[int, ...]]) -> list[Block]:
         """A factor loses a level only where smaller terms, with the same numeric variables, already span it."""

@@ -126,8 +126,9 @@ class Regression(BaseModel):
         named = [name for variable in variables.values() for name in variable.columns]
         x = {name: column(table, name) for name in [*named, *[self.trials] * isinstance(self.trials, str)]}
         groupings = [variables[name] for bar in self.formula.bars for name in bar.grouping]
+        labelled = [name for name in dict.fromkeys(named) if _holds_labels(x[name], name)]
         factors = [
-            *(name for name in dict.fromkeys(named) if _holds_labels(x[name], name)),
+            *labelled,
             *(variable.columns[0] for variable in variables.values() if variable.coding),
             *(variable.name for variable in groupings if variable.is_column),
             *self.copies.values(),
@@ -143,7 +144,7 @@ class Regression(BaseModel):
             trials = self._trials(design)
             why = "but trials must be whole numbers, and not negative"
             refuse((trials < 0) | (trials % 1 != 0), trials, x[self.trials], self.trials, why)
-        matrix = ModelMatrix.of(self.formula, design, intercept=self.family != "ordinal")
+        matrix = ModelMatrix.of(self.formula, design, labelled, intercept=self.family != "ordinal")
         name = design.y_name if self.formula.response is None else self.formula.response.name
         matrix = dataclasses.replace(matrix, categories=categories)
         return dataclasses.replace(design, formula=matrix, y_name=name), response
@@ -209,7 +210,8 @@ class Regression(BaseModel):
     def _trials(self, design: Design) -> Any:
         if isinstance(self.trials, str):
             assert isinstance(design.x, dict)
-            return design.x[self.trials]
+            values, levels = design.x[self.trials], design.levels.get(self.trials)
+            return values if levels is None else read_numbers(levels, self.trials)[values.astype(int)]
         return None if self.trials is None else np.full(design.n, float(self.trials))
 
     # The parameters.
