@@ -9,6 +9,7 @@ from typer import Argument, Option
 import likelab as lk
 from likelab.cli import values
 from likelab.cli.data_options import DataOptions, Dataset, FileOptions, read_dataset
+from likelab.cli.design_options import DesignOptions
 from likelab.cli.destinations import check_folder, check_report, full_path
 from likelab.cli.model_files import faults_of, model_path
 from likelab.cli.model_options import CandidateOptions, ModelOptions
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 LEVEL = 0.95
 MAX_SEED = 2**32 - 1
-MAX_STUDY_ROWS = 10_000_000
 MAX_STUDY_VALUES = 10**12
 _INTERVALS = "auto, exact, rstar, profile, wald, sandwich or bootstrap"
 
@@ -49,6 +49,7 @@ def fit(
 
     \b
     likelab fit decay.csv --x t --y signal --curve "a*exp(-k*x) + c" --start a=5,k=0.5,c=1
+    likelab fit claims.csv --formula "claims ~ district + offset(log(holders))" --family poisson
     """
     methods = _interval_methods(intervals)
     if "none" in methods and (level is not None or model.derive):
@@ -63,7 +64,7 @@ def fit(
         settings["replicates"] = values.count("--replicates", replicates, 2, MAX_DRAWS)
 
     with faults_of(model.files):
-        dataset = read_dataset(data, form)
+        dataset = read_dataset(data, form, model.named())
         result = _fitted(model, dataset, method, json or for_paper)
         # Exact intervals are a formula; the others take seconds to compile.
         exact = result.problem.linear and result.status == "ok"
@@ -92,7 +93,7 @@ def _interval_methods(intervals: list[str] | None) -> list[str]:
 
 
 def _fitted(model: ModelOptions, dataset: Dataset, method: str, warn: bool) -> "Fit":
-    built = model.build(dataset.predictors)
+    built = model.build(dataset)
     if not warn:
         # The printed result gives the status and its reason.
         warnings.filterwarnings("ignore", "The fit is ", FitWarning)
@@ -127,7 +128,7 @@ def compare(
         check_report(out, [data.file, *map(model_path, model.files)])
 
     with faults_of(model.files):
-        dataset = read_dataset(data, form)
+        dataset = read_dataset(data, form, model.named())
         priors = values.by_name("--prior", prior, values.distribution) or None
         report = lk.compare(_fitted(model, dataset, method, json), routes=chosen, priors=priors, level=level, seed=seed)
         report.notes.extend(note for note in dataset.notes if note not in report.notes)
@@ -144,13 +145,14 @@ def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, j
     likelab select points.csv --x x --y t --degrees 1-8
     """
     with faults_of(candidates.model or []):
-        dataset = read_dataset(data, form)
-        models = candidates.build(dataset.predictors)
+        dataset = read_dataset(data, form, candidates.named())
+        models = candidates.build(dataset)
         table = lk.select(models, **dataset.arguments)
 
     from likelab.cli import printing
 
-    rows = len(dataset.arguments["data"])
+    frame, counts = dataset.arguments["data"], dataset.arguments.get("counts")
+    rows = len(frame) if counts is None else int(frame[counts].sum())
     if json:
         text = printing.selection_json(table, candidates.degree_list(), rows, dataset.notes)
     else:
@@ -161,10 +163,9 @@ def select(data: DataOptions, candidates: CandidateOptions, form: FileOptions, j
 
 def study(
     truth: Annotated[list[str], Option(metavar="w0=0,sigma=1", help="The true value of every parameter.")],
-    n: Annotated[list[str], Option(metavar="SIZES", help="The rows in a data set; a list sweeps it.")],
+    design: DesignOptions,
     model: ModelOptions,
-    x_range: Annotated[str | None, Option("--range", metavar="LOW,HIGH", help="x is evenly spaced over it.")] = None,
-    yerr: Annotated[str | None, Option(metavar="SD", help="A known standard deviation, in place of sigma.")] = None,
+    form: FileOptions,
     replicates: Annotated[str, Option(metavar="N", help="How many data sets to draw and fit.")] = "10000",
     intervals: Annotated[
         list[str] | None, Option(metavar="METHODS", help=f"{_INTERVALS}; or none.  [default: wald,auto]")
@@ -179,28 +180,26 @@ def study(
     \b
     likelab study --degree 3 --truth w0=0,w1=1,w2=-1,w3=5,sigma=17.3 --n 80 --range -5,5
     """
-    sizes = values.counts("--n", n, 1, MAX_STUDY_ROWS)
-    ends = None if x_range is None else values.interval("--range", x_range)
+    if model.ar1:
+        raise ModelError("--ar1 starts from a fit to data. To study a series, write it with lk.AR1 in a --model.")
     methods = _interval_methods(intervals) or ["wald", "auto"]
     settings: dict[str, Any] = {
         "truth": values.by_name("--truth", truth, values.number_or_list),
-        "n": sizes if len(sizes) > 1 else sizes[0],
-        "yerr": None if yerr is None else values.number("--yerr", yerr),
         "replicates": values.count("--replicates", replicates, 2, MAX_REPLICATES),
         "intervals": [] if methods == ["none"] else methods,
         "level": confidence(level),
     }
-    whole_number("--n times --replicates", sum(sizes) * settings["replicates"], 1, MAX_STUDY_VALUES)
+    whole_number("--n times --replicates", sum(design.sizes()) * settings["replicates"], 0, MAX_STUDY_VALUES)
 
     with faults_of(model.files):
-        built = model.build(["x"] if ends else [], "--range")
-
-        import numpy as np
+        dataset = design.read(form, model.named(response=False), by_name=model.formula is not None)
+        built = model.build(dataset, "--x" if design.design else "--range")
+        sizes = design.sizes() or [len(dataset.arguments["data"])]
+        whole_number("The rows times --replicates", sum(sizes) * settings["replicates"], 1, MAX_STUDY_VALUES)
 
         from likelab.cli import printing
 
-        x = (lambda size: np.linspace(*ends, size)) if ends else None
-        result = lk.study(built, x=x, method=method, seed=seed, **settings)
+        result = lk.study(built, method=method, seed=seed, **dataset.arguments, **settings)
         return Outcome(printing.study_json(result, sizes, settings["replicates"]) if json else str(result))
 
 

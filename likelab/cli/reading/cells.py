@@ -130,8 +130,8 @@ def _advice(cell: str, column: list[str]) -> str:
     if any(map(is_value, column)):
         return "Correct it, or leave it out with --lines. If the line holds the names, give its number with --header."
     return (
-        "Nor is any other cell of the column. Write numbers without a unit, % or currency, dates as 2024-01-31, and "
-        "groups as columns of 0 and 1."
+        "Nor is any other cell of the column. Write numbers without a unit, % or currency, and dates as 2024-01-31. "
+        "Labels of groups go in --formula, --by or --cluster."
     )
 
 

@@ -1,6 +1,6 @@
 """Read the wanted columns of a data file, as laboratories save them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,10 @@ from likelab.models.errors import DataError
 
 _LISTED_COLUMNS = 50
 
+Parsed = tuple[pd.Series, list[str]]
+Reader = Callable[[pd.Series, Callable[[pd.Series], Parsed]], Parsed]
+"""From a column's cells, and the function that reads numbers and dates, to its values and any notes."""
+
 UNDECODED = "Some bytes are not text in this encoding, and are read as \ufffd. If they matter, try --encoding cp1252."
 
 
@@ -25,7 +29,7 @@ class Table:
     Attributes
     ----------
     frame
-        One float64 or datetime64 column for each distinct column wanted, indexed by the file's line numbers.
+        One column for each distinct column wanted, indexed by the file's line numbers.
     names
         The frame's name for each wanted spelling, or for each of its parts if it was a list.
     notes
@@ -42,6 +46,7 @@ def read_columns(
     wanted: Sequence[str],
     *,
     lists: Collection[str] = (),
+    readers: Mapping[str, Reader] | None = None,
     sep: str | None = None,
     decimal: str | None = None,
     header: int | None = None,
@@ -56,7 +61,8 @@ def read_columns(
     `wanted` holds names or numbers counted from 1; empty, it asks for the file's only column. Those of them that
     are in `lists` are split at commas, unless a column has that very name. `header` is the line of the names, or 0
     for none. `lines` holds ranges such as "2-20,23-". Options left at None are worked out from the file, and where
-    the file is ambiguous a `DataError` names the option that settles it.
+    the file is ambiguous a `DataError` names the option that settles it. `readers` has, by spelling, the
+    columns that need not hold numbers or dates.
     """
     if decimal not in (None, ".", ","):
         raise DataError(f"--decimal takes '.' or ',', not {decimal!r}.")
@@ -69,7 +75,7 @@ def read_columns(
         layout = find_layout(grid, wanted, header, lines_given=bool(spans))
         if (parts := _split_lists(wanted, lists, layout.names)) != list(wanted):
             layout = find_layout(grid, parts, header, lines_given=bool(spans))
-        table = _read_table(layout, parts, decimal, date_order, drop_missing)
+        table = _read_table(layout, parts, decimal, date_order, drop_missing, readers or {})
     except DataError as error:
         raise DataError(" ".join([str(error), *remarks])) from None
     return replace(table, notes=(*table.notes, *remarks))
@@ -82,7 +88,12 @@ def _split_lists(wanted: Sequence[str], lists: Collection[str], names: list[str]
 
 
 def _read_table(
-    layout: Layout, wanted: Sequence[str], decimal: str | None, order: str | None, drop_missing: bool
+    layout: Layout,
+    wanted: Sequence[str],
+    decimal: str | None,
+    order: str | None,
+    drop_missing: bool,
+    readers: Mapping[str, Reader],
 ) -> Table:
     if not wanted and len(layout.names) > 1:
         raise DataError(f"The file has several columns; say which to use. {_list_columns(layout.names)}")
@@ -103,19 +114,24 @@ def _read_table(
         for spelling, position in positions.items()
         if spelling.isdecimal() and 0 < int(spelling) <= len(folded) and int(spelling) != position + 1
     ]
-    for label, texts in zip(labels.values(), layout.columns(list(labels)), strict=True):
-        cells = pd.Series(texts, index=lines, name=label, dtype=object)
-        compact = is_compact(texts)
+
+    def parse(cells: pd.Series) -> Parsed:
+        compact, doubts = is_compact(cells.tolist()), []
         if compact and order == "ymd":
             cells = cells.str.replace(r"(\d{4})(\d\d)", r"\1-\2-", regex=True)
         elif compact:
-            notes.append(f"Column {label!r} is read as numbers. If it holds dates, give --date-order ymd.")
+            doubts.append(f"Column {cells.name!r} is read as numbers. If it holds dates, give --date-order ymd.")
         if is_date(next(filter(is_value, cells), "")):
-            columns[label], remarks = parse_dates(cells, order=order)
-        else:
-            columns[label], remarks = parse_numbers(
-                cells, decimal=decimal, mark_elsewhere=mark_elsewhere, points_may_group=points_may_group
-            )
+            return parse_dates(cells, order=order)
+        numbers, remarks = parse_numbers(
+            cells, decimal=decimal, mark_elsewhere=mark_elsewhere, points_may_group=points_may_group
+        )
+        return numbers, [*doubts, *remarks]
+
+    special = {positions[spelling]: reader for spelling, reader in readers.items()}
+    for (position, label), texts in zip(labels.items(), layout.columns(list(labels)), strict=True):
+        cells = pd.Series(texts, index=lines, name=label, dtype=object)
+        columns[label], remarks = special[position](cells, parse) if position in special else parse(cells)
         notes += remarks
 
     frame, remarks = _without_missing(pd.DataFrame(columns), drop_missing)
