@@ -91,11 +91,13 @@ def test_a_small_sample_rate_is_found_biased_and_skewed():
     assert report.estimates.loc["rate", "simulation"] == pytest.approx(1.2 * rate, abs=4 * 0.6 * rate / np.sqrt(4000))
 
 
-def test_a_higher_maximum_elsewhere_is_found():
-    # The other cluster is higher by too little for the fit to move there by itself.
+def test_a_higher_maximum_elsewhere_fails_a_check(monkeypatch):
     y = np.array([-3.1, -3.0, -2.9, 2.95, 3.0, 3.05])
-    fit = lk.fit(lk.Model(lambda x, m: dist.Cauchy(m, 0.3), {"m": -3.0}), y=y)
+    with monkeypatch.context() as patched:
+        patched.setattr("likelab.inference.optimise.search.multistart", lambda *arguments: None)
+        fit = lk.fit(lk.Model(lambda x, m: dist.Cauchy(m, 0.3), {"m": -3.0}), y=y)
     report = lk.compare(fit, routes=["autodiff"])
     gain = stats.cauchy.logpdf(y, np.linspace(2.9, 3.1, 2001)[:, None], 0.3).sum(axis=1).max() - fit.loglik
     assert f"only a local maximum: the log-likelihood is higher by {gain:.3g} at m=2.98" in report.findings[0]
-    assert "higher maximum" in report.verdict[0]
+    assert not report.passed and "no higher maximum" in report.verdict[0]
+    assert lk.compare(lk.fit(fit.model, y=y), routes=["autodiff"]).passed

@@ -101,9 +101,7 @@ class Verdict:
             return f"Numerics: FAILED. {len(failed)} of {len(checks)} checks fail: {'; '.join(failed)}."
         if not checks:
             return "Numerics: not checked, since none of these routes can run on this fit."
-        line = f"Numerics: the routes agree. {len(checks)} of {len(checks)} checks pass."
-        local = any(finding.kind == "local maximum" for finding in self.findings)
-        return line + " But another start finds a higher maximum." * local
+        return f"Numerics: the routes agree. {len(checks)} of {len(checks)} checks pass."
 
     def _assumptions_line(self) -> str:
         if isinstance(self._examined, str):

@@ -20,6 +20,7 @@ from likelab.inference import least_squares
 from likelab.inference.estimation import route_for
 from likelab.inference.fitted import Fitted
 from likelab.inference.information.sandwich import sandwich_root
+from likelab.inference.optimise.search import is_laborious
 from likelab.inference.resampling.replicates import refits
 from likelab.inference.results import Fit, raw_residuals
 from likelab.inference.runtime.batching import kernel
@@ -146,7 +147,9 @@ def examine(case: Case) -> Assumptions:
         raise Unavailable("the likelihood has no maximum")
     if problem.dof < FEWEST_DOF:
         raise Unavailable("there are too few rows")
-    cost = (refit_cost(problem) + problem.design.n * (60 + problem.size**2 / 2)) * (1 if fitted.solution.ok[0] else 100)
+    cost = (refit_cost(problem) + problem.design.n * (60 + problem.size**2 / 2)) * (
+        100 if is_laborious(fitted.objective, fitted.solution) else 1
+    )
     count = int(np.clip(BUDGET / cost, FEWEST, REPLICATES))
     if count * cost > 2 * BUDGET:
         raise Unavailable("calibrating the diagnostics on so large a problem takes minutes")

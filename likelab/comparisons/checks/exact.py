@@ -12,9 +12,7 @@ from likelab.inference.display import number
 from likelab.inference.estimation import derivation
 from likelab.inference.fitted import Fitted, with_quantities
 from likelab.inference.information.observed import finite_differences
-from likelab.inference.optimise import diagnosis
 from likelab.inference.optimise import search as solver
-from likelab.inference.optimise.multistart import restart
 from likelab.inference.optimise.whitening import root_of
 from likelab.inference.results import Fit
 from likelab.inference.solution import MAXIMA, Cause, lengths
@@ -149,17 +147,14 @@ def autodiff(case: Case, evidence: Evidence) -> None:
     evidence.estimates["autodiff"] = found.values[0]
     if problem.basis or not found.solution.ok[0] or problem.cost * problem.size**2 > MOST_SEARCH_WORK:
         return
-    others = restart(found.objective, solver.starts(found.objective), tries=16, screened=256, steps=60)[0]
-    higher = others.converged & (others.value > found.solution.loglik[0] + SAME_HEIGHT + case.slack)
-    if higher.any() and not problem.least_squares:
-        higher &= ~diagnosis.degenerate_rows(found.objective.take(np.zeros(len(higher), int)), others).any(axis=1)
-    if higher.any():
-        top = int(np.argmax(np.where(higher, others.value, -np.inf)))
-        place = ", ".join(f"{label}={number(v)}" for label, v in zip(problem.layout.labels, others.z[top], strict=True))
-        sentence = (
-            f"The fit is only a local maximum: the log-likelihood is higher by "
-            f"{others.value[top] - found.solution.loglik[0]:.3g} at {place}. Start there, or rule it out with bounds."
-        )
+    gain, detail = 0.0, "other starts find nothing higher"
+    if (other := solver.higher_maximum(found.objective, found.solution)) is not None:
+        gain, labels = float(other.value[0] - found.solution.loglik[0]), problem.layout.labels
+        place = ", ".join(f"{label}={number(value)}" for label, value in zip(labels, other.z[0], strict=True))
+        detail = f"the log-likelihood is higher by {gain:.3g} at {place}"
+    evidence.checks.append(check := Check("no higher maximum", gain, SAME_HEIGHT + case.slack, detail))
+    if not check.passed:
+        sentence = f"The fit is only a local maximum: {detail}. Start there, or rule it out with bounds."
         evidence.findings.append(Finding(sentence, "local maximum"))
 
 

@@ -10,6 +10,7 @@ from likelab.inference.confidence.methods import default_rule
 from likelab.inference.estimation import route_for
 from likelab.inference.information.expected import regularity
 from likelab.inference.optimise.objective import Objective
+from likelab.inference.optimise.search import is_laborious
 from likelab.inference.resampling.replicates import Source, refits
 from likelab.models.advice import advice
 from likelab.models.arrays import Floats
@@ -50,7 +51,8 @@ def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
         expectation = min(rule.nodes, 128) * rows * problem.size * 20 if rule else 0
         # Without derivatives to follow, each constrained fit is a long search.
         rough = 1 if case.subject.solution.ok[0] else 100
-        refit, profiles = refit * rough, len(problem.names) * (2 * refit * rough + expectation)
+        profiles = len(problem.names) * (2 * refit * rough + expectation)
+        refit *= 100 if is_laborious(case.subject.objective, case.subject.solution) else 1
     methods: tuple[str, ...] = ("wald", "auto") if case.linear else ("wald", "profile", "auto")
     if (refit + profiles) * ENOUGH > BUDGET:
         profiles, methods = 0.0, methods if case.linear else ("wald",)

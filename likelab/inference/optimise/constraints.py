@@ -17,9 +17,9 @@ from scipy.linalg import solve_triangular
 
 from likelab.inference.optimise.diagnosis import FLAT, rounding_noise
 from likelab.inference.optimise.local_search import local_maximum
-from likelab.inference.optimise.multistart import stop_short
 from likelab.inference.optimise.newton import Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import LIGHT_WORK, Local, Objective
+from likelab.inference.optimise.rounding import stop_short
 from likelab.inference.optimise.search import starts
 from likelab.inference.optimise.whitening import root_of
 from likelab.inference.runtime.batching import BUDGETS, kernel, platform

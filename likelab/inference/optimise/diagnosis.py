@@ -16,6 +16,7 @@ FLAT = 1e-6
 # Relative to y: a search that is still rising is singular below the first width, and any search below the second.
 SPIKE_WIDTH, ROUNDING_WIDTH = 1e-12, 8 * EPS
 NULL = 1e-12
+BLURRED = 1e-3
 
 
 def _each_axis(objective: Objective, z: Floats, moves: Floats) -> tuple[Objective, Floats]:
@@ -46,6 +47,13 @@ def degenerate_rows(objective: Objective, optimum: Optimum) -> Mask:
     return narrow | (at_edge & (fall > 0.01) & (further > fall + 0.01) & ~optimum.converged[:, None])
 
 
+def without_spikes(objective: Objective, optimum: Optimum) -> Floats:
+    """The values if each spike were only as high as the best of the other units. A true maximum can beat that."""
+    rows, spikes = objective.rows(optimum.z), degenerate_rows(objective, optimum)
+    highest = np.where(spikes, -np.inf, rows).max(axis=1, keepdims=True)
+    return optimum.value - np.where(spikes & np.isfinite(highest), rows - highest, 0.0).sum(axis=1)
+
+
 @quietly
 def degenerate_parameters(objective: Objective, z: Floats, start: Floats, rows: Mask) -> Mask:
     """The coordinates that the height of the spikes hangs on."""
@@ -60,14 +68,23 @@ def doubtful(objective: Objective, optimum: Optimum, start: Floats) -> Mask:
     """Converged searches whose curvature may be nothing but rounding, since the values do not bear it out."""
     errors = lengths(optimum.root)
     huge = optimum.converged & (errors > 1e4 * magnitude(optimum.z, start)).any(axis=1)
+    # Where the residuals are near the rounding, the second derivatives can add next to nothing to Gauss-Newton's.
+    if (found := optimum.converged & blurred(optimum, BLURRED)).any():
+        found &= any_along(lengths(optimum.gauss_newton_root) > 10 * errors)
     if not huge.any():
-        return huge
+        return found
     part, widest = optimum.take(huge), np.argmax(errors / magnitude(optimum.z, start), axis=1)[huge]
     row = part.root[np.arange(len(widest)), widest]
     step = 0.01 * np.vecdot(part.root, (row / lengths(row)[:, None])[:, None, :])
     falls = [part.value - objective.take(huge).value(part.z + side * step) for side in (1, -1)]
     huge[huge] = ~(np.abs(np.log(np.array(falls) / 5e-5)) < 1).all(axis=0)
-    return huge
+    return found | huge
+
+
+def blurred(optimum: Optimum, share: float) -> Mask:
+    """Searches where the rounding of some coordinate is more than this share of its conditional error."""
+    conditional = np.abs(diagonals(optimum.root))
+    return any_along((EPS * np.abs(optimum.z) > share * conditional) & (conditional > 0))
 
 
 @quietly
@@ -230,7 +247,7 @@ def refit_at(objective: Objective, optimum: Optimum, start: Floats, axis: Ints, 
 def vanishing(objective: Objective, optimum: Optimum, start: Floats) -> Mask:
     """The coordinates that are best as near 0 as can be, where the model breaks: a width that makes a step."""
     z = optimum.z
-    breaks = _falls(objective, z, np.abs(z)[:, None, :] * [[1], [2]]) > 1
+    breaks = _falls(objective, z, np.abs(z)[:, None, :] * [[1], [1.001]]) > 1
     breaks = np.where(z > 0, breaks[:, 1].any(axis=1), breaks[:, 0].any(axis=1))
     found = breaks & ~objective.fixed & ~(lengths(optimum.root) < np.abs(z))
     if found.any():

@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from likelab.inference.optimise.compiled_loop import levenberg_marquardt, suits
-from likelab.inference.optimise.diagnosis import FLAT
-from likelab.inference.optimise.newton import Optimum, maximise
+from likelab.inference.optimise.compiled_loop import MOST_COORDINATES, levenberg_marquardt, suits
+from likelab.inference.optimise.diagnosis import FLAT, doubtful
+from likelab.inference.optimise.newton import Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import Objective
-from likelab.models.arrays import Floats
+from likelab.inference.optimise.structure import structure
+from likelab.models.arrays import Floats, Mask, quietly
 
 # A lone curve this small spends more time on the host than in the kernels, so it too takes the compiled loop.
 SMALL_CURVE, SMALL_WORK = 6, 10_000
+# A search goes on in legs of this many steps, while a leg gains this much and its next step, in errors, counts.
+STEPS, MOST_LEGS, WORTHWHILE, NEGLIGIBLE_STEP = 100, 6, 1e-2, 1e-4
+DECADES_FOR_LOGS = 2
 
 
 def local_maximum(objective: Objective, start: Floats, *, singly: int = 1, **settings: Any) -> Optimum:
@@ -32,6 +36,22 @@ def local_maximum(objective: Objective, start: Floats, *, singly: int = 1, **set
     return optimum
 
 
+def first_maximum(objective: Objective, start: Floats) -> Optimum:
+    """The maximum that each start leads to.
+
+    The loop and the solver take different paths, so where there may be several maxima the model alone chooses between
+    them. Where there is one, the loop is used only for a batch that repays its compilation.
+    """
+    problem = objective.problem
+    plain = 0 < problem.size - problem.free_noise <= MOST_COORDINATES and problem.cost <= 2 * problem.design.n
+    if (is_small_curve(objective) or suits(objective)) if structure(problem.term).unimodal else plain:
+        optimum = levenberg_marquardt(objective, start)
+        if len(left := np.flatnonzero(~optimum.converged)):
+            optimum.put(left, maximise(objective.take(left), start[left], steps=STEPS))
+        return optimum
+    return maximise(objective, start, steps=STEPS)
+
+
 def is_small_curve(objective: Objective) -> bool:
     problem = objective.problem
     plain = objective.penalty is None and problem.least_squares and not problem.basis
@@ -39,13 +59,26 @@ def is_small_curve(objective: Objective) -> bool:
     return plain and small
 
 
-def with_signs_of_start(objective: Objective, optimum: Optimum, start: Floats) -> Optimum:
-    """For a single search. Not every mirror image is a plain change of sign: a phase moves when a frequency flips."""
-    opposed, layout = np.sign(optimum.z) * np.sign(start) < 0, objective.problem.layout
-    if not (opposed.any() and optimum.converged[0]):
-        return optimum
-    again = local_maximum(
-        objective, np.clip(np.where(opposed, -optimum.z, optimum.z), layout.low, layout.high), steps=50
-    )
-    nearer = (np.sign(again.z) * np.sign(start) < 0).sum() < opposed.sum()
-    return again if nearer and again.converged[0] and again.value[0] > optimum.value[0] - FLAT else optimum
+@quietly
+def persevere(objective: Objective, optimum: Optimum, start: Floats, chosen: Mask) -> None:
+    """Go on with each chosen search that ran out of steps, for as long as it gains.
+
+    A valley that crosses many powers of ten, as for ``a * exp(b * year)``, is straight only in logs.
+    """
+    members, steps = np.flatnonzero(chosen), objective.affordable_steps(STEPS)
+    for _ in range(MOST_LEGS):
+        slow = ~optimum.converged & (optimum.value > -np.inf) & (optimum.decrement > NEGLIGIBLE_STEP)
+        if not len(members := members[slow[members]]):
+            return
+        z, before = optimum.z[members], optimum.value[members]
+        further = maximise(objective.take(members), z, steps=steps)
+        travelled = (np.abs(np.log10(np.abs(z) / magnitude(start[members]))) > DECADES_FOR_LOGS) & (z != 0)
+        travelled[:, -1] &= not objective.problem.free_noise
+        if len(far := np.flatnonzero(travelled.any(axis=1) & ~further.converged)):
+            part = objective.take(members[far])
+            in_logs = maximise(part, z[far], cautious=False, in_logs=travelled[far], steps=steps // 2)
+            done = in_logs.converged & (in_logs.value > further.value[far] - FLAT)
+            further.put(far[done], in_logs.take(done))
+        further.converged[:] &= ~doubtful(objective.take(members), further, start[members])
+        optimum.put(members, further)
+        members = members[further.value > before + WORTHWHILE]

@@ -1,213 +1,181 @@
-"""Other starts, for searches that began on a saddle or a plateau, or ended on a lower maximum."""
+"""The multistart: rounds of other starts for the members that the screen picks out, with the same budget for each.
 
-import itertools
+A round ranks some hundreds of candidates, gives the best dozen a few steps, and takes the leaders to their maxima.
+"""
 
 import numpy as np
 
-from likelab.inference.optimise.diagnosis import FLAT, rounding_noise
+from likelab.inference.optimise import diagnosis
+from likelab.inference.optimise.candidates import Roles, candidates, roles
+from likelab.inference.optimise.diagnosis import FLAT
+from likelab.inference.optimise.local_search import persevere
 from likelab.inference.optimise.newton import Optimum, magnitude, maximise
-from likelab.inference.optimise.objective import Objective
+from likelab.inference.optimise.objective import Local, Objective
+from likelab.inference.optimise.screen import patience
+from likelab.inference.optimise.structure import structure
+from likelab.inference.optimise.symmetries import distance, nearest
+from likelab.inference.optimise.whitening import among, diagonal_matrices, diagonals, solved
 from likelab.inference.solution import lengths
-from likelab.models.arrays import Floats, Ints, quietly
-from likelab.models.problem import Problem
+from likelab.models.arrays import Floats, Ints, Mask, any_along, quietly
 
-# How many powers of ten a scattered coordinate typically moves: from a nudge off a saddle to a change of units.
-DECADES = (0.03, 0.3, 1.0, 3.0, 12.0)
-NEARBY_DECADES = (0.15, 0.3, 1.0)
-SWEEP = 32
-NARROWING, MOST_AIMED = (1, 1 / 4, 1 / 16), 256
-# Every try gets this many steps to show its promise, and then only the leaders go on.
-HEAT_STEPS = 12
-# A log-likelihood that jitters by this much has lost half of its digits, and its curvature all of them.
-NOISY = 1e-10
-
-
-@quietly
-def scattered(problem: Problem, start: Floats, y: Floats, count: int, reach: tuple[float, ...] = DECADES) -> Floats:
-    """``count`` points around one start, within bounds. The same arguments give the same points."""
-    rng, shape = np.random.default_rng(0), (count, len(start))
-    decades = np.resize(reach, count)[:, None]
-    moved = np.where(start == 0, rng.choice([-1.0, 1.0], shape) * np.minimum(decades, 1), start)
-    moved = moved * 10 ** (decades * rng.normal(size=shape))
-    moved = np.where((decades >= 1) & (rng.random(shape) < 0.15), -moved, moved)
-    moved = np.where((decades > 0.2) & (rng.random(shape) < 0.35), rng.choice(_landmarks(problem, y), shape), moved)
-    moved = np.where(np.isfinite(moved) & ((decades < 0.2) | (rng.random(shape) < 0.7)), moved, start)
-    low, high, share = problem.layout.low, problem.layout.high, rng.uniform(0.1, 1.0, shape)
-    default_room = np.minimum(magnitude(start), high - low) / 2
-    moved = np.where(moved <= low, low + share * np.where(start > low, start - low, default_room), moved)
-    return np.where(moved >= high, high - share * np.where(start < high, high - start, default_room), moved)
-
-
-def _landmarks(problem: Problem, y: Floats) -> list[float]:
-    """Locations, widths and rates often have the size of something in the data."""
-    found = []
-    for column in [y, *problem.design.columns.values()][:4]:
-        low, high = column.min(), column.max()
-        spread = high - low
-        found += [*np.linspace(low, high, 9), low - spread / 10, high + spread / 10, 0.0]
-        found += [spread / 10, spread / 3, spread, 1 / spread, 5 / spread, 1 / max(-low, high)]
-    return found
+MOST_ROUNDS = 8
+CANDIDATES, CLIMBERS, FINALISTS = 1024, 12, 3
+FIRST_STEPS, FINAL_STEPS = 10, 50
+# The operations that one round may take for one data set. A costlier term gets fewer starts and fewer rounds.
+BUDGET = 400_000_000
+FEWEST_CANDIDATES = 16
+# The array elements that the members which go through a round together may hold.
+MEMORY = 2**23
+# By how much a challenger must be higher: any maximum; a point that is no maximum, against one that is; and a spike.
+# A mixture has many slightly higher maxima that fit a few close values.
+GAIN, GAIN_WITHOUT_MAXIMUM, GAIN_BY_SPIKE = 0.01, 0.5, 5.0
+# A spike's density stands out this many times more than the best fit's does, or than is usual.
+SHARPER, USUAL_SPIKE = 2.0, 20.0
+# A search among values that are mostly rounding finds ones this many times their usual jitter too high.
+LUCKIEST = 30
+RIDGE = 1e-12
 
 
 @quietly
-def swept(objective: Objective, centre: Floats) -> Floats:
-    """For a single member: the best places found by moving one coordinate of ``centre`` at a time, best first.
+def multistart(objective: Objective, optimum: Optimum, start: Floats, rounds: Ints) -> None:
+    """Move each member to the highest maximum found, until ``rounds`` of them in a row have gained nothing."""
+    rounds, mean, share = rounds.copy(), roles(objective.problem), _share(objective)
+    first = optimum.value.copy()
+    together = max(MEMORY // (CANDIDATES * (objective.problem.design.n + objective.problem.size**2)), 1)
+    for attempt in range(MOST_ROUNDS if share * CANDIDATES > FEWEST_CANDIDATES else 1):
+        live = np.flatnonzero(rounds > 0)
+        for members in (live[begin : begin + together] for begin in range(0, len(live), together)):
+            part, best = objective.take(members), optimum.take(members)
+            finalists = _round(part, best, start[members], mean, attempt)
+            winner, wins = _winners(part, best, start[members], finalists)
+            rounds[members] -= 1
+            if len(won := members[wins]):
+                gained = won[winner.value > best.value[wins] + GAIN_WITHOUT_MAXIMUM]
+                optimum.put(won, winner)
+                wanted = patience(objective.take(won), winner)
+                rounds[won] = np.where(np.isin(won, gained), wanted, np.minimum(wanted, rounds[won]))
+    persevere(objective, optimum, start, optimum.value > first)
 
-    Each coordinate is tried as a location, across the data, and as a width or a frequency, by factors of its value.
-    """
-    problem, layout = objective.problem, objective.problem.layout
-    across = next(iter(problem.design.columns.values()), objective.data[0])
-    places = np.quantile(across, np.linspace(0, 1, SWEEP))
-    factors = np.geomspace(1 / 4, 4, SWEEP)
-    axes = np.flatnonzero(~objective.fixed[0, : problem.size - problem.free_noise])
-    points = np.tile(centre, (len(axes), 2, SWEEP, 1))
-    for lines, axis in zip(points, axes, strict=True):
-        lines[..., axis] = np.clip([places, (centre[axis] or 1.0) * factors], layout.low[axis], layout.high[axis])
-    points = points.reshape(-1, SWEEP, problem.size)
-    flat = points.reshape(-1, problem.size)
-    values = objective.take(np.zeros(len(flat), int)).value(flat).reshape(-1, SWEEP)
-    beside = np.pad(values, ((0, 0), (1, 1)), constant_values=-np.inf)
-    tops = (values > beside[:, :-2]) & (values >= beside[:, 2:])
-    return points[tops][np.argsort(-values[tops], kind="stable")]
+
+@quietly
+def challenger(objective: Objective, best: Optimum, start: Floats) -> Optimum | None:
+    """For one member: a maximum that beats ``best``, if a round from starts that no fit uses finds one."""
+    finalists = _round(objective, best, start, roles(objective.problem), MOST_ROUNDS)
+    winner, wins = _winners(objective, best, start, finalists)
+    return winner if wins[0] else None
 
 
-def aimed(objective: Objective, start: Floats, reached: Optimum) -> Floats:
-    """For a single curve: its summit with one coordinate moved to the row that fits worst, and one made smaller.
+def _share(objective: Objective) -> float:
+    """How much of a full round the term's cost allows."""
+    return min(BUDGET / (2 * CANDIDATES * objective.step_cost), 1.0)
 
-    That finds a missed peak which is too narrow for a sweep to land on. The two coordinates are its place and width.
-    """
-    problem = objective.problem
-    free = np.flatnonzero(~objective.fixed[0, : problem.size - problem.free_noise])
-    misfit = np.abs(objective.data[0] - objective.means(reached.z)[0])
-    worst = np.argmax(misfit if problem.design.yerr is None else misfit / problem.design.yerr)
-    across = next(iter(problem.design.columns.values()))
+
+def _each(objective: Objective, count: int) -> Objective:
+    """``count`` searches for each member."""
+    return objective.take(np.repeat(np.arange(len(objective.source)), count))
+
+
+def _leaders(scores: Floats, count: int) -> Ints:
+    """The places, in B x K scores laid end to end, of each member's best ``count``."""
+    order = np.argsort(-np.where(np.isnan(scores), -np.inf, scores), axis=1, kind="stable")[:, :count]
+    return (order + scores.shape[1] * np.arange(len(scores))[:, None]).ravel()
+
+
+def _round(objective: Objective, best: Optimum, start: Floats, mean: Roles, attempt: int) -> Optimum:
+    """The finalists, with each member's together. Those that had no chance have a value of minus infinity."""
+    problem, count, share = objective.problem, len(start), _share(objective)
+    varied = ~(mean.linear & structure(problem.term).gaussian) & (
+        np.arange(problem.size) < problem.size - problem.free_noise
+    )
     # A peak that has wandered off and flattened out is given back the shape that it began with.
-    lost = ~reached.converged[0] & ~(lengths(reached.root[0]) < np.abs(reached.z[0]))
-    z = np.where(lost, start, reached.z[0])
-    places = [axis for axis in free if lost[axis] or across.min() <= z[axis] <= across.max()] or list(free)
-    points = []
-    for place, width, factor in itertools.islice(itertools.product(places, free, NARROWING), MOST_AIMED):
-        point = z.copy()
-        point[width] *= factor
-        point[place] = across[worst]
-        points.append(point)
-    return np.clip(np.reshape(points, (-1, len(z))), problem.layout.low, problem.layout.high)
+    lost = ~best.converged[:, None] & ~(lengths(best.root) < np.abs(best.z))
+    most = max(int(share * CANDIDATES), FEWEST_CANDIDATES)
+    groups = candidates(objective, start, np.where(lost, start, best.z), varied, attempt, most)
+    points, climbers = np.concatenate(groups, axis=1), int(np.clip(8 * share * CLIMBERS, 2, CLIMBERS))
+    z, promise = _promise(_each(objective, points.shape[1]), points.reshape(-1, problem.size), mean)
+    # The most promising can all lie on one plateau or beside the best so far, so each scattered group has its own.
+    # The first is twice the size, and counts as two.
+    promise, size = promise.reshape(count, -1), groups[1].shape[1]
+    for group in np.split(promise[:, : 4 * size], 4, axis=1):
+        own = np.unravel_index(_leaders(group, climbers // 6), group.shape)
+        group[own] = np.where(np.isfinite(group[own]), np.inf, -np.inf)
+    searches, owners = _each(objective, climbers), np.repeat(np.arange(count), climbers)
+    heat, before = maximise(searches, z[_leaders(promise, climbers)], steps=FIRST_STEPS), best.take(owners)
+    spiked = _spiked(searches, heat, before)
+    reach = heat.value + np.fmin(heat.decrement**2, problem.n) - np.where(spiked, GAIN_BY_SPIKE, GAIN)
+    hopeful = (heat.value > -np.inf) & ((reach > before.value) | ~before.converged)
+    heat.value[~hopeful] = -np.inf
+    leaders = _leaders(np.where(spiked & hopeful, np.finfo(float).min, heat.value).reshape(count, -1), FINALISTS)
+    finalists = heat.take(leaders)
+    if (going := (finalists.value > -np.inf) & ~finalists.converged).any():
+        part = searches.take(leaders[going])
+        finalists.put(going, maximise(part, finalists.z[going], steps=part.affordable_steps(FINAL_STEPS)))
+    return finalists
 
 
-@quietly
-def past_infinity(objective: Objective, z: Floats, start: Floats) -> tuple[Ints, Floats]:
-    """Starts on the far side, for searches that ran off: the members, and a point for each.
+def _promise(objective: Objective, z: Floats, mean: Roles) -> tuple[Floats, Floats]:
+    """Each candidate with its linear coordinates at their best (variable projection), and the value that it promises.
 
-    A curve that straightens as its parameters grow without limit often bends the other way when they change sign.
+    For a curve that is the value after a Gauss-Newton step, so a wave need not have its phase right to be noticed.
     """
-    home, layout = magnitude(start), objective.problem.layout
-    growth = np.abs(z) / home
-    crossing = ((growth > 100) | (growth < 0.01)) & ~objective.fixed
-    points = np.stack([np.where(crossing, -np.sign(z) * home * growth**power, z) for power in (0.0, 0.25, 0.5)], axis=1)
-    points = np.where((points >= layout.low) & (points <= layout.high), points, z[:, None])
-    members = np.flatnonzero((crossing & (growth > 100)).any(axis=1))
-    return np.repeat(members, points.shape[1]), points[members].reshape(-1, z.shape[1])
+    layout, gaussian = objective.problem.layout, structure(objective.problem.term).gaussian
+    if not (gaussian or mean.linear.any()):
+        return z, objective.value_in_slices(z)
+
+    def step(here: Local, free: Mask) -> tuple[Floats, Floats]:
+        scale = magnitude(np.sqrt(np.abs(diagonals(here.gauss_newton))))
+        curvature = here.gauss_newton / scale[:, :, None] / scale[:, None, :] + RIDGE * np.eye(len(free))
+        score = here.score / scale * free
+        white = np.nan_to_num(solved(among(curvature, free[None]), score[:, :, None])[:, :, 0], posinf=0, neginf=0)
+        return np.clip(here.z + np.nan_to_num(white / scale * unit), layout.low, layout.high), np.vecdot(white, score)
+
+    unit = magnitude(z)
+    here = objective.local_in_slices(z, diagonal_matrices(unit))
+    if not gaussian:
+        # A whole step may lead to where the data are impossible.
+        values = objective.value_in_slices(projected := step(here, mean.linear)[0])
+        return np.where((values > here.value)[:, None], projected, z), np.maximum(values, here.value)
+    if mean.linear.any():
+        here = objective.local_in_slices(step(here, mean.linear)[0], diagonal_matrices(unit))
+    return step(here, mean.linear)[0], here.value + step(here, mean.moves)[1] / 2
 
 
-@quietly
-def stop_short(objective: Objective, optimum: Optimum, start: Floats) -> None:
-    """Replace each search that drowned in rounding by one that halts a thousandth of an error from the maximum.
-
-    The maximum may lie just where a formula is 0 / 0, as at two equal rates. Newton's method lands in the noise there.
-    """
-    if not len(members := np.flatnonzero(~optimum.converged & np.isfinite(optimum.value))):
-        return
-    noise = rounding_noise(objective.take(members), optimum.z[members])
-    if len(members := members[noisy := noise > NOISY]):
-        part, z = objective.take(members), optimum.z[members]
-        begun = np.where(part.fixed, z, z + (start[members] - z) / 10)
-        short = maximise(part, begun, tolerance=1e-3, steps=part.affordable_steps(60), stride=0.5)
-        kept = short.converged & (short.value > optimum.value[members] - 10 * (noise[noisy] + FLAT))
-        optimum.put(members[kept], short.take(kept))
+def _spiked(objective: Objective, challenger: Optimum, best: Optimum) -> Mask:
+    """The challengers in which the density of a few units stands out from the rest, more than in the best so far."""
+    if objective.problem.least_squares:
+        return np.zeros(len(best.z), bool)
+    rows = (objective.rows(each.z) for each in (challenger, best))
+    own, usual = (each.max(axis=1) - np.quantile(each, 0.9, axis=1, method="lower") for each in rows)
+    return own > np.fmin(usual, np.log(USUAL_SPIKE)) + np.log(SHARPER)
 
 
-@quietly
-def pull_back(objective: Objective, optimum: Optimum, start: Floats) -> None:
-    """Bring each search that ran off until rounding drowned it back along its ridge, to where it has digits left.
-
-    One that a bound stopped on the way, as ``k`` does in ``v * (1 - exp(-k * x))``, has not converged either.
-    """
-    home, layout = magnitude(start), objective.problem.layout
-    growth = np.where(objective.fixed, 1.0, np.abs(optimum.z) / home)
-    unfinished = (~optimum.converged | optimum.active.any(axis=1)) & np.isfinite(optimum.value)
-    if not len(members := np.flatnonzero(unfinished & (growth > 1e4).any(axis=1))):
-        return
-    z, growth, value = optimum.z[members], growth[members], optimum.value[members]
-    noise = rounding_noise(objective.take(members), z)
-    farthest = np.eye(z.shape[1], dtype=bool)[np.argmax(growth, axis=1)]
-    travelled = (growth > 100) | (growth < 0.01) & (z != 0)
-    live = np.flatnonzero((noise > FLAT / 10) | (optimum.active[members] & travelled).any(axis=1))
-    for power in (0.1, 0.25, 0.4, 0.55) if len(live) else ():
-        part = objective.take(members[live])
-        begun = np.clip(np.where(travelled, z * growth**-power, z)[live], layout.low, layout.high)
-        nearer = maximise(part.fixing(farthest[live]), begun, steps=part.affordable_steps(15))
-        clean = rounding_noise(part, nearer.z) < FLAT / 10
-        on_ridge = (nearer.value > (value - 10 * noise)[live] - 1e-3) & ~(nearer.active & travelled[live]).any(axis=1)
-        if (kept := clean & on_ridge).any():
-            optimum.put(members[live[kept]], maximise(part.take(kept), nearer.z[kept], steps=0))
-        if not len(live := live[~clean]):
-            break
+def _is_higher(objective: Objective, challenger: Optimum, best: Optimum) -> Mask:
+    """Whether each challenger is to be preferred. One that is no higher is, if it alone has converged."""
+    spiked, unfinished = _spiked(objective, challenger, best), ~challenger.converged
+    smooth = not structure(objective.problem.term).corners
+    # A spike that has not converged may be on its way to infinity.
+    cases = [spiked & unfinished, ~unfinished & ~best.converged, spiked, unfinished & best.converged & smooth]
+    margin = np.select(cases, [np.inf, -FLAT, GAIN_BY_SPIKE, GAIN_WITHOUT_MAXIMUM], GAIN)
+    found = best.value > -np.inf
+    wins = challenger.value > np.where(found, best.value + margin, -np.inf)
+    if (tested := wins & found & unfinished).any():
+        noise = diagnosis.rounding_noise(objective.take(tested), challenger.z[tested])
+        wins[tested] = (challenger.value - best.value - margin)[tested] > LUCKIEST * noise
+    if not objective.problem.least_squares and (tested := wins & found).any():
+        wins[tested] = ~any_along(diagnosis.degenerate_rows(objective.take(tested), challenger.take(tested)))
+    return wins
 
 
-@quietly
-def possible_point(objective: Objective, z: Floats, peak: Floats) -> Floats:
-    """For each member, the best of a cloud of points around ``z``, where the data are impossible."""
-    layout, shape = objective.problem.layout, (96, z.shape[1])
-    draws = np.geomspace(1e-3, 3, shape[0])[:, None] * np.random.default_rng(0).normal(size=shape)
-    reach = magnitude(z, peak, layout.start) * ~objective.fixed
-    points = np.clip(z[:, None] + draws * reach[:, None], layout.low, layout.high)
-    values = objective.take(np.repeat(np.arange(len(z)), len(draws))).value(points.reshape(-1, shape[1]))
-    return points[np.arange(len(z)), np.argmax(values.reshape(len(z), -1), axis=1)]
-
-
-def screen(objective: Objective, points: Floats, tries: int) -> Floats:
-    """``tries`` of each member's B x K x P points: the best, and some of the first."""
-    count, size = points.shape[:2]
-    values = objective.take(np.repeat(np.arange(count), size)).value(points.reshape(count * size, -1))
-    values = values.reshape(count, size)
-    # The best values can all lie on one plateau, so the first points go in whatever their value, if it is finite.
-    plain = np.isfinite(values) & (np.cumsum(np.isfinite(values), axis=1) <= (tries + 1) // 2)
-    chosen = np.sort(np.argsort(-np.where(plain, np.inf, values), axis=1, kind="stable")[:, :tries], axis=1)
-    return np.take_along_axis(points, chosen[:, :, None], axis=1)
-
-
-def restart(objective: Objective, start: Floats, *, tries: int, screened: int, steps: int) -> tuple[Optimum, Floats]:
-    """Climb from ``tries`` other starts for each member, chosen from ``screened`` points.
-
-    Returns the summits and their starts, with each member's tries together.
-    """
-    count, data = len(start), objective.data
-    points = np.stack([scattered(objective.problem, start[b], data[b], screened) for b in range(count)])
-    starts = screen(objective, np.where(objective.fixed[:, None, :], start[:, None, :], points), tries)
-    starts = starts.reshape(count * tries, -1)
-    searches = objective.take(np.repeat(np.arange(count), tries))
-    return maximise(searches, starts, steps=searches.affordable_steps(steps)), starts
-
-
-def explore(objective: Objective, start: Floats, reached: Optimum, tries: int, gain: float) -> tuple[Optimum, Floats]:
-    """For a single member: look around its start and its maximum for ones that are higher by ``gain``.
-
-    Returns the summits of those searches, if there are any, and their starts.
-    """
-    problem, share, groups = objective.problem, max(tries // 4, 1), []
-    for centre in (start[0], reached.z[0]):
-        cloud = scattered(problem, centre, objective.data[0], 8 * share, NEARBY_DECADES)
-        # Of a maximum and its mirror image, the one with the start's signs is the one that was meant.
-        cloud = np.where(cloud * start < 0, np.clip(-cloud, problem.layout.low, problem.layout.high), cloud)
-        groups.append(screen(objective, np.where(objective.fixed, centre, cloud)[None], share)[0])
-        if tries > problem.size:
-            groups.append(swept(objective, centre)[:share])
-    if tries > problem.size and problem.least_squares and problem.design.columns:
-        groups.append(screen(objective, aimed(objective, start[0], reached)[None], share)[0])
-    starts = np.concatenate(groups)
-    heat = maximise(objective.take(np.zeros(len(starts), int)), starts, steps=HEAT_STEPS)
-    leaders = np.argsort(-heat.value, kind="stable")[:share]
-    leaders = leaders[heat.value[leaders] > reached.value[0] + gain / 4]
-    if not len(leaders):
-        return heat.take(leaders), starts[leaders]
-    return maximise(objective.take(np.zeros(len(leaders), int)), heat.z[leaders], steps=100), starts[leaders]
+def _winners(objective: Objective, best: Optimum, start: Floats, finalists: Optimum) -> tuple[Optimum, Mask]:
+    """The finalists that beat their member's best, and whose they are. Among equals, the nearest to the start wins."""
+    count = len(finalists.z) // len(start)
+    searches, owners = _each(objective, count), np.repeat(np.arange(len(start)), count)
+    finalists.converged[:] &= ~diagnosis.doubtful(searches, finalists, start[owners])
+    values = np.where(_is_higher(searches, finalists, best.take(owners)), finalists.value, -np.inf)
+    values = (values - GAIN * ~finalists.converged).reshape(-1, count)
+    wins, tied = any_along(values > -np.inf), values >= values.max(axis=1, keepdims=True) - FLAT
+    if wins.any():
+        nearest(searches, finalists, start[owners])
+    errors = lengths(finalists.root)[_leaders(values, 1)][owners]
+    closeness = np.where(tied, -distance(finalists.z, start[owners], errors).reshape(-1, count), -np.inf)
+    return finalists.take(_leaders(closeness, 1)[wins]), wins

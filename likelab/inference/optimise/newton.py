@@ -12,7 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from likelab.inference.optimise.objective import Local, Objective
-from likelab.inference.optimise.whitening import among, diagonal_matrices, diagonals, root_of, whitener
+from likelab.inference.optimise.whitening import (
+    among,
+    diagonal_matrices,
+    diagonals,
+    inverses,
+    root_of,
+    solved,
+    whitener,
+)
 from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
 
 NEGLIGIBLE_GAIN = 1e-10
@@ -172,7 +180,7 @@ def _frame(search: _Search, free: Mask) -> _Frame:
     if not whitened.definite.all():
         fallback = among(np.where(whitened.definite[:, None, None], curvature, here.gauss_newton), free)
         whitened = whitener(fallback)
-    inverse = np.linalg.inv(search.basis)
+    inverse = inverses(search.basis)
     stiffness = np.abs(_column_dots(inverse, here.gauss_newton @ inverse))
     basis = search.basis @ whitened.change
     score = _column_dots(whitened.change, (here.score * free)[:, :, None])
@@ -187,7 +195,7 @@ def _frame(search: _Search, free: Mask) -> _Frame:
 def _freed(search: _Search, frame: _Frame, objective: Objective, ended: Mask) -> Mask:
     """The pinned coordinates whose gradient points inward, now that the others are at their best."""
     layout, z = objective.problem.layout, search.here.z
-    gradient = _column_dots(np.linalg.inv(search.basis), search.here.score[:, :, None])
+    gradient = _column_dots(inverses(search.basis), search.here.score[:, :, None])
     inward = np.where(z - layout.low < layout.high - z, gradient, -gradient)
     unspent = (search.releases < 2)[:, None]
     return search.active & ended[:, None] & unspent & (inward > 1e-6 * np.sqrt(frame.stiffness) + 1e-9 / search.unit)
@@ -212,13 +220,13 @@ def _advance(search: _Search, frame: _Frame, objective: Objective, freed: Mask, 
     metric = np.clip(scaled.mT @ scaled, -1e200, 1e200)
     system = search.damping[:, None, None] * metric
     system += diagonal_matrices(1 + 1e-14 * diagonals(system))
-    u = np.linalg.solve(system, frame.score[:, :, None])
+    u = solved(system, frame.score[:, :, None])
     move = (frame.basis @ u)[:, :, 0]
     length, slope = _column_dots(u, u)[:, 0], np.vecdot(u[:, :, 0], frame.score)
     if curved and objective.problem.least_squares and objective.penalty is None:
         # Geodesic acceleration (Transtrum and Sethna 2012) follows a bent valley in steps many times longer.
         bend = objective.local(here.z, frame.basis, move).bend * ~(objective.fixed | search.active)
-        turn = -np.linalg.solve(system, bend[:, :, None]) / 2
+        turn = -solved(system, bend[:, :, None]) / 2
         gentle = _column_dots(turn, metric @ turn) < 0.1 * _column_dots(u, metric @ u)
         move = move + np.where(gentle, (frame.basis @ turn)[:, :, 0], 0.0)
     if search.in_logs.any():

@@ -21,7 +21,8 @@ from likelab.models.terms.derivatives import along, second_order
 from likelab.models.terms.protocol import Term
 
 LIGHT_WORK = 10_000
-EFFORT = 500_000_000
+EFFORT = 200_000_000
+SLICE, MOST_SLICED = 128, 4096
 
 
 class Local(NamedTuple):
@@ -136,7 +137,7 @@ class Objective:
 
     def affordable_steps(self, wanted: int) -> int:
         """For searches that are only a further effort, and should not make a failed fit take minutes."""
-        return int(np.clip(EFFORT // (self.step_cost * len(self.source)), min(wanted, 8), wanted))
+        return int(np.clip(EFFORT // self.step_cost, min(wanted, 8), wanted))
 
     def keeps_noise(self) -> Mask:
         """The members whose noise cannot simply be set to its best value."""
@@ -163,6 +164,21 @@ class Objective:
         score, bend = packed[:, size + 1 : 2 * size + 1], packed[:, 2 * size + 1 : 3 * size + 1]
         information, gauss_newton = packed[:, 3 * size + 1 :].reshape(-1, 2, size, size).swapaxes(0, 1)
         return Local(packed[:, :size], packed[:, size], score, information, gauss_newton, bend)
+
+    def _in_slices(self, method: Any, *members: Floats) -> Any:
+        """A few thousand points that are needed once do not repay the compilation of a wider kernel."""
+        count = len(self.source)
+        if not SLICE < count <= MOST_SLICED:
+            return method(self, *members)
+        slices = np.array_split(np.arange(count), -(-count // SLICE))
+        parts = [method(self.take(rows), *(member[rows] for member in members)) for rows in slices]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+    def value_in_slices(self, z: Floats) -> Floats:
+        return self._in_slices(type(self).value, z)
+
+    def local_in_slices(self, z: Floats, basis: Floats) -> Local:
+        return self._in_slices(type(self).local, z, basis)
 
     def row_scores(self, z: Floats, basis: Floats) -> Floats:
         """B x U x P."""

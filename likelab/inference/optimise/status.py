@@ -1,39 +1,30 @@
 """Giving each search its status. One that did not end at a plain maximum is restarted, and then examined."""
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 
 from likelab.inference.optimise import diagnosis
-from likelab.inference.optimise.diagnosis import FLAT
-from likelab.inference.optimise.local_maxima import clear_gain, suspicion, unmirror
-from likelab.inference.optimise.local_search import with_signs_of_start
-from likelab.inference.optimise.multistart import explore, past_infinity, pull_back, restart, stop_short
+from likelab.inference.optimise.diagnosis import BLURRED, FLAT, blurred
 from likelab.inference.optimise.newton import Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import Objective
-from likelab.inference.optimise.whitening import diagonal_matrices, diagonals
+from likelab.inference.optimise.rounding import pull_back
+from likelab.inference.optimise.whitening import diagonal_matrices, root_of
 from likelab.inference.solution import Cause, Solution, lengths
-from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
+from likelab.models.arrays import Floats, Ints, Mask, any_along, quietly
 from likelab.models.problem import Problem
 
-# Up to this many hard searches each get every effort; more share a smaller one, so that they cannot hold up a batch.
-FEW = 8
-# The array elements that one step of all the other starts together may touch.
-SEARCH_BUDGET = 2_000_000
+# As a share of a coordinate's size: past what the search leaves of the way to a corner, but short of the next row.
+BESIDE_CORNER = 1e-7
 
 
 @quietly
 def conclude(objective: Objective, optimum: Optimum, start: Floats) -> Solution:
     """Give each search its status, after one more effort for those that failed."""
     problem = objective.problem
-    optimum.converged[:] &= ~diagnosis.doubtful(objective, optimum, start)
-    unmirror(objective, optimum, start)
-    solution, suspect = regular_solution(problem, optimum), suspicion(objective, optimum)
+    solution = regular_solution(problem, optimum)
     odd = ~optimum.converged | _at_bound(problem, optimum).any(axis=1) | diagnosis.entangled(optimum)
-    odd |= (suspect > 0) | (_perfect(objective, optimum) if problem.free_noise else _blurred(optimum, 1e-3))
+    odd |= _perfect(objective, optimum) if problem.free_noise else blurred(optimum, BLURRED)
     if odd.any():
-        solution.put(odd, _Diagnosis(objective.take(odd), optimum.take(odd), start[odd], suspect[odd]).run())
+        solution.put(odd, _Diagnosis(objective.take(odd), optimum.take(odd), start[odd]).run())
     return solution
 
 
@@ -51,24 +42,28 @@ def _at_bound(problem: Problem, optimum: Optimum) -> Mask:
     return optimum.active | (optimum.converged[:, None] & (gap < 1e-7 * lengths(optimum.root)))
 
 
-def _blurred(optimum: Optimum, share: float) -> Mask:
-    """Searches where the rounding of some coordinate is more than this share of its conditional error."""
-    conditional = np.abs(diagonals(optimum.root))
-    return any_along((EPS * np.abs(optimum.z) > share * conditional) & (conditional > 0))
-
-
 def _perfect(objective: Objective, optimum: Optimum) -> Mask:
     """Curves whose residuals are only the rounding of y, or of the parameters."""
     noise = optimum.z[:, -1] / objective.noise_floor[objective.source]
-    return np.isfinite(optimum.value) & ((noise <= 32) | (_blurred(optimum, 1.0) & (noise < 1e9)))
+    return np.isfinite(optimum.value) & ((noise <= 32) | (blurred(optimum, 1.0) & (noise < 1e9)))
+
+
+def singular(objective: Objective, optimum: Optimum) -> Mask:
+    """The searches on their way to an infinite likelihood: a perfect fit, or a spike on a data point."""
+    if objective.problem.least_squares:
+        return _perfect(objective, optimum) & objective.problem.free_noise
+    found = ~optimum.converged | blurred(optimum, BLURRED)
+    if found.any():
+        found[found] = any_along(diagnosis.degenerate_rows(objective.take(found), optimum.take(found)))
+    return found
 
 
 class _Diagnosis:
     """The tests for odd searches, in order. Each explains some, or holds coordinates so that the rest can converge."""
 
-    def __init__(self, objective: Objective, optimum: Optimum, start: Floats, suspect: Floats) -> None:
+    def __init__(self, objective: Objective, optimum: Optimum, start: Floats) -> None:
         self.objective, self.optimum, self.start = objective.fixing(np.zeros(start.shape, bool)), optimum, start
-        self.problem, self.suspect = objective.problem, suspect
+        self.problem = objective.problem
         self.cause = np.zeros(len(start), np.int8)
         self.named, self.infinite = np.zeros(start.shape, bool), np.zeros(start.shape)
         self.null = np.zeros(optimum.root.shape)
@@ -78,10 +73,8 @@ class _Diagnosis:
     def run(self) -> Solution:
         for test, converged_too in (
             (self._singular, True),
-            (functools.partial(self._mend, stop_short), False),
-            (self._restart, False),
-            (self._seek_higher, True),
-            (functools.partial(self._mend, pull_back), True),
+            (self._not_finite, False),
+            (self._pull_back, True),
             (self._on_bound, True),
             (self._redundant, True),
             (self._infinite, False),
@@ -95,7 +88,6 @@ class _Diagnosis:
         left = np.flatnonzero(self._unexplained())
         self._close(left, Cause.STALLED, ~self.objective.fixed[left])
 
-        unmirror(self.objective, self.optimum, self.start)
         solution = regular_solution(self.problem, self.optimum)
         if self.problem.free_noise:
             # A redundant parameter uses up no degree of freedom.
@@ -138,7 +130,7 @@ class _Diagnosis:
         if self.problem.free_noise:
             perfect = members[_perfect(objective, optimum)]
             self._close(perfect, Cause.NO_RESIDUALS, np.eye(self.problem.size, dtype=bool)[-1])
-        elif not self.problem.least_squares and len(members := members[~optimum.converged | _blurred(optimum, 1e-3)]):
+        elif not self.problem.least_squares and len(members := members[~optimum.converged | blurred(optimum, BLURRED)]):
             rows = diagnosis.degenerate_rows(self.objective.take(members), self.optimum.take(members))
             if len(spiked := members[rows.any(axis=1)]):
                 objective, z = self.objective.take(spiked), self.optimum.z[spiked]
@@ -148,114 +140,14 @@ class _Diagnosis:
                     diagnosis.degenerate_parameters(objective, z, self.start[spiked], rows[rows.any(axis=1)]),
                 )
 
-    def _mend(self, remedy: Callable[[Objective, Optimum, Floats], None], members: Ints) -> None:
+    def _not_finite(self, members: Ints) -> None:
+        members = members[self.optimum.value[members] == -np.inf]
+        self._close(members, Cause.NOT_FINITE, ~self.objective.fixed[members])
+
+    def _pull_back(self, members: Ints) -> None:
         optimum = self.optimum.take(members)
-        remedy(self.objective.take(members), optimum, self.start[members])
+        pull_back(self.objective.take(members), optimum, self.start[members])
         self.optimum.put(members, optimum)
-
-    def _restart(self, members: Ints) -> None:
-        if not len(members := members[~self._merely_redundant(members)]):
-            return
-        everyone, few = members, len(members) <= FEW
-        # The rest of a batch waits for its hard members, so they get fewer steps than a lone fit does.
-        patient = len(self.objective.y) <= FEW
-        objective, start = self.objective.take(members), self.start[members]
-        steps = objective.affordable_steps(300 if patient and few else 60)
-        self._adopt(members, maximise(objective, start, cautious=False, damping=1.0, steps=steps), start)
-        owners, beyond = past_infinity(objective, self.optimum.z[members], start)
-        if len(owners):
-            self._adopt(members[owners], maximise(objective.take(owners), beyond, steps=steps // 3), beyond)
-        rounds = ((self._affordable(4), 10, 150), (self._affordable(32), 32, 600)) if few else ((2, 10, 50),)
-        for tries, screened, steps in rounds:
-            objective, start, steps = self.objective.take(members), self.start[members], steps if patient else 50
-            optima, begun = restart(objective, start, tries=tries, screened=screened * tries, steps=steps)
-            self._adopt(np.repeat(members, tries), optima, begun)
-            self._follow_in_logs(members[~self.optimum.converged[members]])
-            if not len(members := members[~self.optimum.converged[members]]):
-                break
-        reached = self.optimum.take(everyone)
-        if patient and self.problem.least_squares:
-            # A curve that has run off may also have left a peak or a wave behind.
-            reached.converged[:] = np.isfinite(reached.value)
-        self.suspect[everyone] = suspicion(self.objective.take(everyone), reached)
-        if patient:
-            # A peak whose height has sunk to its bound has no pull left towards a better place.
-            self.suspect[self._unexplained() & self.optimum.active.any(axis=1)] = 1.0
-        hopeless = np.flatnonzero(self._unexplained() & (self.optimum.value == -np.inf))
-        self._close(hopeless, Cause.NOT_FINITE, ~self.objective.fixed[hopeless])
-        if len(members := np.flatnonzero(self._unexplained())):
-            self._singular(members)
-
-    def _follow_in_logs(self, members: Ints) -> None:
-        """A valley that crosses many powers of ten, as for ``a * exp(b * year)``, is straight only in logs."""
-        z = self.optimum.z[members]
-        travelled = (np.abs(np.log10(np.abs(z) / magnitude(self.start[members]))) > 2) & (z != 0)
-        travelled[:, -1] &= not self.problem.free_noise
-        if (hit := travelled.any(axis=1)).any():
-            objective, begun = self.objective.take(members[hit]), z[hit]
-            steps = objective.affordable_steps(40)
-            tries = maximise(objective, begun, cautious=False, in_logs=travelled[hit], steps=steps)
-            if (done := tries.converged).any():
-                self._adopt(members[hit][done], tries.take(done), begun[done])
-
-    def _merely_redundant(self, members: Ints) -> Mask:
-        """The searches that fit well once their spare coordinates are held. No other start would converge."""
-        objective, start = self.objective.take(members), self.start[members]
-        spare = diagnosis.redundancy(objective, self.optimum.z[members], start).spare
-        if (hit := any_along(spare)).any():
-            reduced = maximise(objective.fixing(spare).take(hit), start[hit], steps=50)
-            # On a plateau coordinates also seem spare, but then the fit is poor.
-            good = reduced.converged & (suspicion(objective.take(hit), reduced) <= 0)
-            good &= reduced.value > self.optimum.value[members[hit]] - 1e-3
-            reduced.converged[:] = False
-            self.optimum.put(members[hit][good], reduced.take(good))
-            hit[hit] = good
-        return hit
-
-    def _affordable(self, tries: int) -> int:
-        return int(np.clip(SEARCH_BUDGET // self.objective.step_cost, 2, tries))
-
-    def _seek_higher(self, members: Ints) -> None:
-        """Look for higher maxima, worst fit first. Failures in a row show that the model is at fault, not the start."""
-        clearly, failures = clear_gain(self.problem), 0
-        for member in members[np.argsort(-self.suspect[members], kind="stable")]:
-            if self.suspect[member] <= 0 or failures == 3:
-                return
-            one = np.array([member])
-            objective, before = self.objective.take(one), self.optimum.take(one)
-            for _ in range(3):
-                reached = self.optimum.take(one)
-                tries, begun = explore(objective, self.start[one], reached, self._affordable(64), clearly)
-                # A likelihood other than a curve's may be on its way to a singularity, unless it has converged.
-                margin = np.where(tries.converged, clearly, 2.0 if self.problem.least_squares else np.inf)
-                if not (higher := tries.value > reached.value + margin).any():
-                    break
-                self._adopt(np.full(higher.sum(), member), tries.take(higher), begun[higher])
-                if suspicion(objective, self.optimum.take(one))[0] <= 0:
-                    break
-            failures += 1
-            if self.optimum.value[member] > before.value[0]:
-                failures = 0
-                self.optimum.put(one, with_signs_of_start(objective, self.optimum.take(one), self.start[one]))
-                self.named[member] = np.abs(self.optimum.z[member] - before.z[0]) > lengths(before.root[0])
-                self._singular(one)
-
-    def _adopt(self, members: Ints, tries: Optimum, begun: Floats) -> None:
-        """Take each try that is higher, or as high and converged. Among equals, take the one nearest the start."""
-        objective, start = self.objective.take(members), self.start[members]
-        tries.converged[:] &= ~diagnosis.doubtful(objective, tries, begun)
-        singular = np.zeros(len(members), bool)
-        if not self.problem.least_squares:
-            singular = diagnosis.degenerate_rows(objective, tries).any(axis=1) & np.isfinite(
-                self.optimum.value[members]
-            )
-        distance = np.abs((tries.z - start) / magnitude(tries.z, start)).sum(axis=1)
-        for k in np.argsort(distance, kind="stable"):
-            member, gain = members[k], tries.value[k] - self.optimum.value[members[k]]
-            finishes = tries.converged[k] and not self.optimum.converged[member]
-            needed = -FLAT if finishes else FLAT if tries.converged[k] else 1e-3
-            if not singular[k] and gain > needed:
-                self.optimum.put(np.array([member]), tries.take(np.array([k])))
 
     def _on_bound(self, members: Ints) -> None:
         optimum, layout = self.optimum.take(members), self.problem.layout
@@ -351,3 +243,19 @@ class _Diagnosis:
             if (hit := hit & sharp.any(axis=1)).any():
                 self._hold(members[hit], sharp[hit], self.optimum.z[members[hit]])
                 self._mark(members[hit], cause, sharp[hit])
+        self._free_corners(members[self.cause[members] == Cause.KINK])
+
+    def _free_corners(self, members: Ints) -> None:
+        """The other errors must allow for a corner that moves, as they do when the maximum is just beside it."""
+        kinked, z = self.named[members], self.optimum.z[members]
+        fixed = self.objective.fixed[members] & ~kinked
+        for side in (1, -1) if len(members) else ():
+            unit = magnitude(z, self.start[members])
+            basis = diagonal_matrices(unit)
+            beside = self.objective.take(members).local(z + side * BESIDE_CORNER * unit * kinked, basis)
+            root = root_of(basis, beside.gauss_newton, ~fixed)
+            volumes = [
+                np.log(magnitude(lengths(each)) ** ~kinked).sum(axis=1) for each in (root, self.optimum.root[members])
+            ]
+            wider = np.isfinite(root).all(axis=(1, 2)) & (volumes[0] > volumes[1])
+            self.optimum.root[members[wider]] = self.optimum.gauss_newton_root[members[wider]] = root[wider]
