@@ -16,6 +16,7 @@ from likelab.inference.display import Summary, counted
 from likelab.inference.estimation import route_for
 from likelab.inference.fitted import with_quantities
 from likelab.inference.fitting import problem_to_simulate, true_point
+from likelab.inference.integration.refinement import refined_source
 from likelab.inference.resampling.replicates import Source, refits
 from likelab.inference.results import status_column
 from likelab.models.arrays import Floats
@@ -273,6 +274,7 @@ def _source(
 
 
 def run_design(source: Source, route: str, analysis: Analysis, count: int, executor: Any = None) -> Run:
+    source = refined_source(source, route)
     problem = source.problem
     tally, rows = Tally(analysis, problem.names), len(problem.names)
     whole_number("replicates x rows", count * rows * (1 + len(analysis.estimators)), 1, MAX_VALUES)

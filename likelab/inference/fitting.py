@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from likelab.inference.display import counted
-from likelab.inference.estimation import check_support, estimate, route_for
-from likelab.inference.fitted import Fitted
+from likelab.inference.estimation import check_support, route_for
+from likelab.inference.integration.refinement import refined_fit
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.resampling.replicates import Source, task_size
 from likelab.inference.results import Fit, Fits, checked, parameter_index, status_column, stderr_method
@@ -96,7 +96,9 @@ def level_of(y: Response) -> float:
 def fit_problem(problem: Problem, y: Response, method: str) -> Fit:
     route, batch = route_for(problem, method), y[None]
     check_support(problem, batch)
-    fitted = Fitted(problem, batch, estimate(problem, batch, route), route)
+    fitted, doubts = refined_fit(problem, batch, route)
+    for doubt in doubts:
+        warn_user(doubt)
     if int(fitted.solution.cause[0]) == Cause.NOT_FINITE:
         _explain_start(fitted.objective)
     return Fit(fitted)
@@ -149,7 +151,7 @@ def fit_many(model: BaseModel, *, method: str = "auto", **data: Unpack[Data]) ->
     def fit_block(begin: int) -> tuple[np.ndarray, ...]:
         block = responses[begin : begin + size]
         check_support(problem, block, begin)
-        fitted = Fitted(problem, block, estimate(problem, block, route), route)
+        fitted = refined_fit(problem, block, route)[0]
         return fitted.solution.theta, fitted.parameter_errors(), fitted.solution.loglik, fitted.solution.status
 
     blocks = []

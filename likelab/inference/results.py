@@ -11,6 +11,8 @@ from scipy import special
 from likelab.inference import least_squares
 from likelab.inference.display import Summary, counted, number
 from likelab.inference.fitted import Fitted
+from likelab.inference.integration.accuracy import integrals_of
+from likelab.inference.integration.effects import effects_table
 from likelab.inference.resampling.replicates import mean_of
 from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import STATUSES, Cause
@@ -167,6 +169,11 @@ class Fit:
         """y less the fitted mean, in the shape of y. NaN if the model has no mean."""
         return self.problem.design.users_y(raw_residuals(self.fitted))
 
+    @property
+    def effects(self) -> pd.DataFrame:
+        """The ``mode`` and ``sd`` of each random effect or latent value, given the data and the estimate."""
+        return effects_table(self.fitted)
+
     @functools.cached_property
     def _squares(self) -> float:
         """The residual sum of squares, in units of ``yerr`` if there is one."""
@@ -252,6 +259,7 @@ def fit_summary(fit: Fit) -> Summary:
         lines.append(f"{fit.model.noise} is {kind}; residual_sd, sqrt(RSS / (N - D)), is {number(fit.residual_sd)}")
     if math.isfinite(fit.chi2):
         lines.append(f"chi2: {number(fit.chi2)} on {fit.dof:,} degrees of freedom, p = {number(fit.pvalue, digits=3)}")
+    lines += [f"latent values: integrated out {integral.term.method}" for integral in integrals_of(fit.fitted)]
     criteria = "" if fit.method == "firth" else f", AIC {number(fit.aic)}, BIC {number(fit.bic)}"
     lines += [f"derivatives: {fit.derivatives}"] if boxes_in(fit.problem.term) else []
     lines += [f"log-likelihood: {number(fit.loglik)}{criteria}", *fit.problem.design.date_notes]

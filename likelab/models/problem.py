@@ -16,6 +16,7 @@ from likelab.models.design import Design
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.base import BaseModel, Parameters
 from likelab.models.kinds.basis import Basis
+from likelab.models.latent.parts import on_rung
 from likelab.models.limits import MAX_SIMULATED_ROWS
 from likelab.models.parameters import Layout, labels_of
 from likelab.models.quantities import Quantities, trace_quantities
@@ -41,15 +42,18 @@ class Problem:
     basis: Basis | None
     level: float = 0.0
     """What is taken off a built-in model's response, so that a large offset costs no digits."""
+    rung: int = 0
+    """How many times the rule for any integral over latent values has been refined."""
 
     @classmethod
     @float64
-    def bind(cls, model: BaseModel, design: Design, level: float = 0.0) -> "Problem":
+    def bind(cls, model: BaseModel, design: Design, level: float = 0.0, rung: int = 0) -> "Problem":
         parameters = model.parameters_on(design)
         if not parameters.layout.parameters:
             raise ModelError("The model has 0 free parameters; it needs one.")
         basis = model.basis(design)
-        problem = cls(model, design, parameters, basis, level if basis and basis.has_level and basis.is_mean else 0.0)
+        level = level if basis and basis.has_level and basis.is_mean else 0.0
+        problem = cls(model, design, parameters, basis, level, rung)
         if basis is None:
             _ = problem.term  # A fault in the user's function shows now.
         return problem
@@ -69,6 +73,7 @@ class Problem:
     def term(self) -> Term:
         baseline = 0.0 if self.linear else self.baseline
         term = self.model.term(self.design, self.parameters, self.basis, baseline)
+        term = on_rung(term, self.rung) if self.rung else term
         return jax.tree.map(jnp.asarray, term) if term.cost > RESIDENT_ROWS else term
 
     @property
@@ -255,7 +260,7 @@ class Problem:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Traces do not pickle, so a worker binds the model again.
-        return Problem.bind, (self.model, self.design, self.level)
+        return Problem.bind, (self.model, self.design, self.level, self.rung)
 
 
 def _target(extended: Traced, chart: tuple[Array, Array] | None, z: Array, row: Array) -> Array:

@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
+import pandas as pd
 
 from likelab.models.arrays import Array, Floats
 from likelab.models.data import Data, read_data
 from likelab.models.design import Design
 from likelab.models.errors import DataError, ModelError
+from likelab.models.kinds import effects as random_effects
 from likelab.models.kinds.basis import Basis
 from likelab.models.kinds.copies import at_codes, copied, with_copies
+from likelab.models.kinds.effects import Effects
 from likelab.models.limits import MAX_PARAMETERS
 from likelab.models.parameters import Layout, Parameter, finite_array, quoted
 from likelab.models.response import Response
 from likelab.models.terms.choice import curve_term, distribution_term
+from likelab.models.terms.distributed import Distributed
 from likelab.models.terms.protocol import Term
 from likelab.models.tracing.user_code import user_errors
 
@@ -112,6 +116,7 @@ class BaseModel:
         self.fixed: dict[str, Floats] = {}
         self.quantities: dict[str, Function] = {}
         self.copies: dict[str, str] = {}
+        self.varying: list[tuple[str, tuple[str, ...]]] = []
         self._declared = []
 
     def _read_parameters(self, start: Mapping[str, Any], bounds: Mapping[str, Any]) -> list[Parameter]:
@@ -181,7 +186,7 @@ class BaseModel:
         """
         model = copy.copy(self)
         model.fixed = self.fixed | {name: finite_array(value, f"The fixed '{name}'") for name, value in values.items()}
-        if (known := self._names()) and not self.copies:
+        if (known := self._names()) and not (self.copies or self.varying):
             model.check_fixed(known)
         return model
 
@@ -221,6 +226,55 @@ class BaseModel:
         model.copies = self.copies | dict.fromkeys(names, column)
         return model
 
+    def random(self, column: str, /, *names: str, correlated: bool = False) -> Self:
+        """This model with some parameters varying normally, about their mean, among the levels of a column.
+
+        Parameters
+        ----------
+        column
+            A column of labels in ``data``.
+        *names
+            The parameters that vary. Each gains an sd, named as in ``sd(asym|tree)``.
+        correlated
+            Whether to estimate their correlations too, named as in ``cor(asym,rate|tree)``.
+
+        Returns
+        -------
+        A new model, whose function is unchanged and whose likelihood has the effects integrated out.
+
+        Raises
+        ------
+        ModelError
+            If no parameter is named, or one is unknown, is a curve's noise, or varies by that column already.
+
+        Examples
+        --------
+        >>> table = pd.DataFrame({"batch": list("aabbcc"), "y": [1.0, 3.0, 5.0, 7.0, 9.0, 11.0]})
+        >>> lk.fit(lk.Gaussian().random("batch", "mu"), data=table, y="y").estimate.round(3).to_dict()
+        {'mu': 6.0, 'sd(mu|batch)': 3.109, 'sigma': 1.414}
+        """
+        if not names or not all(isinstance(name, str) for name in (column, *names)):
+            raise ModelError("random takes a column's name and then parameters' names, as in random('tree', 'asym').")
+        if (known := self._names()) and (unknown := [name for name in names if name not in known]):
+            raise ModelError(f"random names {quoted(unknown)}, but the parameters are {quoted(known)}.")
+        if self.noise in names:
+            raise ModelError(f"A normal effect could make '{self.noise}' negative. Write a Model, and vary its log.")
+        listed = [*(name for grouping, own in self.varying if grouping == column for name in own), *names]
+        if again := dict.fromkeys(name for name in names if listed.count(name) > 1):
+            raise ModelError(f"{quoted(again)} varies by '{column}' already.")
+        model = copy.copy(self)
+        model.varying = [*self.varying, *([(column, names)] if correlated else [(column, (name,)) for name in names])]
+        return model
+
+    def effects(self, design: Design) -> list[Effects]:
+        """The random effects that the model has on this design."""
+        x: Any = design.x
+        return [Effects(column, design.levels[column], x[column].astype(int), names) for column, names in self.varying]
+
+    def effect_labels(self, design: Design) -> pd.MultiIndex:
+        """Those of the rows of ``fit.effects``."""
+        return random_effects.labels_of_effects(self.effects(design))
+
     def on(self, **data: Unpack[Data]) -> Bound:
         """This model bound to its data, which ``fit``, ``select`` and ``study`` take in place of both.
 
@@ -247,7 +301,8 @@ class BaseModel:
 
     def read(self, data: Data, *, many: bool = False, n: int | None = None) -> tuple[Design, Response | None]:
         """The design and the response, with the columns that the model itself names."""
-        return read_data(data, list(dict.fromkeys(self.copies.values())), many=many, n=n)
+        factors = [*self.copies.values(), *(column for column, _ in self.varying)]
+        return read_data(data, list(dict.fromkeys(factors)), many=many, n=n)
 
     def no_response(self, design: Design) -> DataError:
         """Why data that ``read`` found no response in cannot be fitted."""
@@ -277,6 +332,11 @@ class BaseModel:
         known = [parameter.name for parameter in parameters]
         if self.copies:
             parameters = copied(parameters, self.copies, design)
+        random_effects.check_design(effects := self.effects(design), design)
+        if self.varying:
+            parameters = random_effects.with_spreads(parameters, effects, self.noise)
+            if self.returns_mean and design.yerr is None and self.noise not in self.fixed:
+                random_effects.check_told_from_noise(effects, design)
         self.check_fixed(dict.fromkeys([*known, *(parameter.name for parameter in parameters)]))
         fixed = {own.name: value for own in parameters if (value := self._fixed_value(own)) is not None}
         free = [parameter for parameter in parameters if parameter.name not in fixed]
@@ -318,16 +378,25 @@ class BaseModel:
     def has_one_scale(self, design: Design) -> bool:
         """Whether this is a mean plus Gaussian noise, with one scale for all of it."""
         one_scale = self.noise not in self.copies and (design.known_noise or design.is_complex or not design.responses)
-        return self.returns_mean and one_scale
+        return self.returns_mean and one_scale and not self.varying
 
     def is_least_squares(self, design: Design) -> bool:
         return design.fully_observed and self.has_one_scale(design)
 
     def term(self, design: Design, parameters: Parameters, basis: Basis | None = None, baseline: Any = 0.0) -> Term:
         """The likelihood. With a ``basis``, its first block holds the weights' coordinates."""
-        fixed, noise = parameters.fixed, self.noise or ""
         starts = {parameter.name: parameter.start for parameter in parameters.layout.parameters}
-        x = design.x
+        if not (effects := self.effects(design)):
+            return self._conditional(design, starts, parameters.fixed, basis, baseline)
+        starts |= random_effects.latent_start(effects)
+        term = self._conditional(design, starts, parameters.fixed, basis, baseline)
+        return random_effects.marginal(term, effects, starts, parameters.fixed)
+
+    def _conditional(
+        self, design: Design, starts: dict[str, Floats], fixed: dict[str, Floats], basis: Basis | None, baseline: Any
+    ) -> Distributed:
+        """The likelihood given any latent values, which are then among the starts."""
+        noise, x = self.noise or "", design.x
         if basis:
             starts = {"weights": np.zeros(len(basis.free))} | {name: starts[name] for name in starts if name == noise}
             x = basis.columns(design.x, design.n)
@@ -338,9 +407,10 @@ class BaseModel:
             return self.observe(design.users_x(x), values, design.rows)
 
         observe: Any = plain
-        if self.copies:
+        if self.copies or self.varying:
+            effects, values = self.effects(design), starts | fixed
             with user_errors("The model's function"):
-                observe = with_copies(self.observe, self.copies, design, starts | fixed, self.returns_mean)
+                observe = with_copies(self.observe, self.copies, effects, design, values, self.returns_mean)
         if not self.returns_mean:
             return distribution_term(observe, starts, (x, fixed), design, self.states_support)
 
@@ -380,6 +450,7 @@ class BaseModel:
             column: [name for name in self.copies if self.copies[name] == column] for column in self.copies.values()
         }
         copies = "".join(f".by({', '.join([column, *names])})" for column, names in columns.items())
+        copies += "".join(f".random({', '.join([column, *names])})" for column, names in self.varying)
         return self._title() + copies + (f".fix({fixed})" if fixed else "")
 
     def _title(self) -> str:

@@ -10,6 +10,8 @@ import numpy as np
 from likelab.models.arrays import Array, quietly
 from likelab.models.design import Design
 from likelab.models.errors import ModelError
+from likelab.models.kinds.effects import Effects, shifted
+from likelab.models.limits import MAX_PARAMETERS
 from likelab.models.parameters import Parameter, quoted
 from likelab.models.terms.choice import Observe
 from likelab.models.tracing.parts import dismantle
@@ -44,29 +46,41 @@ def at_codes(
     return values
 
 
-def _groups(factors: Factors, design: Design) -> list[tuple[dict[str, float], np.ndarray]]:
+def _groups(columns: Sequence[str], design: Design) -> list[tuple[dict[str, float], np.ndarray]]:
     """The rows that share all their copies: their codes, and their places."""
-    names = list(dict.fromkeys(factors.values()))
+    names = list(dict.fromkeys(columns))
     assert isinstance(design.x, dict)
     codes, group = np.unique(np.column_stack([design.x[name] for name in names]), axis=0, return_inverse=True)
     rows = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
     return [(dict(zip(names, own, strict=True)), places) for own, places in zip(codes, rows, strict=True)]
 
 
-def with_copies(observe: Any, factors: Factors, design: Design, starts: Mapping[str, Array], is_mean: bool) -> Observe:
-    """``observe(x, values, rows)`` as a function of the copies.
+def with_copies(
+    observe: Any,
+    factors: Factors,
+    effects: Sequence[Effects],
+    design: Design,
+    starts: Mapping[str, Array],
+    is_mean: bool,
+) -> Observe:
+    """``observe(x, values, rows)`` as a function of the copies, and of any random effects.
 
     Most formulas take a value for each row in a parameter's place. Others, such as those that integrate along x, are
     called once for each group.
     """
-    groups = _groups(factors, design)
+    varying = {name: own.grouping for own in effects for name in own.names}
+    groups = _groups([*factors.values(), *(own.grouping for own in effects)], design)
+
+    def arguments(values: Mapping[str, Array], codes: Mapping[str, Array]) -> dict[str, Array]:
+        values = at_codes(values, factors, design, codes)
+        return shifted(effects, values, codes) if effects else values
 
     def together(x: Any, values: Mapping[str, Array]) -> Any:
-        return observe(design.users_x(x), at_codes(values, factors, design, x), design.rows)
+        return observe(design.users_x(x), arguments(values, x), design.rows)
 
     def of_group(x: Any, values: Mapping[str, Array], codes: dict[str, float], rows: np.ndarray) -> Any:
         own = jax.tree.map(lambda column: column[rows], x)
-        return observe(design.users_x(own), at_codes(values, factors, design, codes), len(rows))
+        return observe(design.users_x(own), arguments(values, codes), len(rows))
 
     def apart(x: Any, values: Mapping[str, Array]) -> Array:
         means = [jnp.asarray(of_group(x, values, *group)) for group in groups]
@@ -89,9 +103,14 @@ def with_copies(observe: Any, factors: Factors, design: Design, starts: Mapping[
             return together
     except Exception:  # Whatever is the user's own fault shows again below.
         pass
-    if is_mean:
+    if is_mean and len(groups) <= MAX_PARAMETERS:
         return apart
     of_group(design.x, trial, *groups[0])
+    if effects:
+        raise ModelError(
+            f"random needs a function that takes one value a row for {quoted(varying)}, and treats each row on its "
+            f"own. Only a Curve with up to {MAX_PARAMETERS} groups can be called for one group at a time."
+        )
     raise ModelError(
         f"by needs a distribution that takes one value a row for {quoted(factors)}, and treats each row on its own. "
         "For others, bind the model to each group with .on, and fit them jointly."

@@ -149,6 +149,11 @@ class JointModel(BaseModel):
             for name, prior in model.priors(design.parts[part]).items()
         }
 
+    def effect_labels(self, design: Design) -> pd.MultiIndex:
+        own = ((part, model.effect_labels(design.parts[part])) for part, model in self.parts.items())
+        pairs = [(f"{effect}[{part}]", level) for part, labels in own for effect, level in labels]
+        return pd.MultiIndex.from_tuples(pairs, names=["effect", "level"])
+
     def _title(self) -> str:
         return f"Joint({', '.join(f'{part}: {model!r}' for part, model in self.parts.items())})"
 

@@ -59,7 +59,7 @@ class LinearInWeights(Curve):
         return sum(term * weight for term, weight in zip(self.terms(x, n, lambda v: v), weights, strict=True))
 
     def basis(self, design: Design) -> Basis | None:
-        if self.copies or design.xerr is not None:
+        if self.copies or self.varying or design.xerr is not None:
             return None
         names = self.weight_names(design)
         free = [k for k, name in enumerate(names) if name not in self.fixed]

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,9 +32,10 @@ from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.base import BaseModel, Parameters
 from likelab.models.kinds.basis import Basis, Standardised
 from likelab.models.kinds.copies import at_codes
+from likelab.models.kinds.effects import Effects, by_level, check_told_from_noise, latent_start, marginal
 from likelab.models.kinds.families import FAMILIES, LINKS, start_cuts, start_values
 from likelab.models.kinds.formula import parse
-from likelab.models.kinds.model_matrix import INTERCEPT, ModelMatrix
+from likelab.models.kinds.model_matrix import INTERCEPT, ModelMatrix, RandomTerm
 from likelab.models.kinds.variables import evaluate
 from likelab.models.limits import MAX_CATEGORIES, MAX_COUNT, one_of, whole_number
 from likelab.models.parameters import Parameter, quoted
@@ -217,17 +218,55 @@ class Regression(BaseModel):
     # The parameters.
 
     def parameters(self, design: Design) -> list[Parameter]:
-        if self.formula.bars:
-            raise ModelError("Random effects, such as (1 | g), are not available. Use cluster= for errors by group.")
         if not self.returns_mean:
             self._refuse_yerr(design)
-        labels, extras = design.formula.labels, self.extras(design)
+        labels, extras = design.formula.labels, [*self._spreads(design), *self.extras(design)]
         reserved = [*(parameter.name for parameter in extras), *["sigma2"] * self.returns_mean]
         if taken := [name for k, name in enumerate(labels) if name in reserved or name in labels[:k]]:
             raise ModelError(f"{quoted(taken)} would name two parameters. Rename the column, or put it inside I().")
         # Where a predictor of 0 is impossible, as under an inverse link, the intercept starts at a possible one.
         middle = float(LINKS[self.link].of(np.array(0.5))) * (self.link != "identity" or self.family != "normal")
         return [*(_parameter(name, middle * (name == INTERCEPT)) for name in labels), *extras]
+
+    def random(self, column: str, /, *names: str, correlated: bool = False) -> Self:
+        """Refused: a regression's random effects go in its formula."""
+        raise ModelError(f"Write a regression's random effects in its formula, as in 'y ~ x + (1 | {column})'.")
+
+    def _random_terms(self, design: Design) -> list[RandomTerm]:
+        return design.formula.random_terms(design.x, design.n) if self.formula.bars else []
+
+    def effects(self, design: Design) -> list[Effects]:
+        terms = self._random_terms(design)
+        return [Effects(term.grouping, term.levels, term.codes, tuple(term.effects)) for term in terms]
+
+    def _spreads(self, design: Design) -> list[Parameter]:
+        """The sds and correlations of the random effects."""
+        effects = self.effects(design)
+        spreads = [parameter for own in effects for parameter in own.parameters(np.ones(len(own.names)))]
+        names = [parameter.name for parameter in spreads]
+        if again := [name for k, name in enumerate(names) if name in names[:k]]:
+            raise ModelError(f"Two bars of the formula would each give {quoted(again)}. Write (0 + x | g) for a slope.")
+        free_scatter = self.returns_mean and design.yerr is None and "sigma" not in self.fixed
+        one_outcome = self.family == "ordinal" or (self.family == "binomial" and self.trials in (None, 1))
+        if free_scatter or one_outcome or (self.family == "log-normal" and "sigma" not in self.fixed):
+            check_told_from_noise(effects, design)
+        return spreads
+
+    def _spread_starts(self, design: Design, values: Floats) -> dict[str, Floats]:
+        """Each effect starts out moving the predictor by a good part of its likely range."""
+        reach = np.full(len(values), 0.5)
+        if self.link == "identity":
+            reach = np.where(values.std(axis=1) > 0, values.std(axis=1) / 2, reach)
+        elif self.link in ("inverse", "sqrt"):
+            reach = LINKS[self.link].of(np.abs(values).mean(axis=1)) / 10
+        return {
+            name: reach / (np.sqrt(np.mean(column**2)) or 1.0)
+            for own, term in zip(self.effects(design), self._random_terms(design), strict=True)
+            for name, column in zip(own.sds, term.columns.T, strict=True)
+        }
+
+    def has_one_scale(self, design: Design) -> bool:
+        return super().has_one_scale(design) and not self.formula.bars
 
     def extras(self, design: Design) -> list[Parameter]:
         """The family's own parameters."""
@@ -257,7 +296,7 @@ class Regression(BaseModel):
         matrix, link, values = design.formula, LINKS[self.link], y.values[:, rows]
         if self.family == "ordinal":
             cuts = start_cuts(link, values - _first_code(matrix.categories), len(matrix.categories))
-            return dict(zip(_cut_names(design), cuts.T, strict=True))
+            return dict(zip(_cut_names(design), cuts.T, strict=True)) | self._spread_starts(design, values)
         if y.upper is not None:
             values = (values + y.upper[:, rows]) / 2
         some = design.take(rows)
@@ -267,7 +306,11 @@ class Regression(BaseModel):
         offset = np.broadcast_to(basis.offset(some.x, some.n), some.n)
         weights, extras = start_values(FAMILIES[self.family], link, columns, offset, values, self._trials(some))
         weights = weights @ basis.transform() if free else weights
-        return {names[k]: own for k, own in zip(free, weights.T, strict=True)} | extras
+        return (
+            {names[k]: own for k, own in zip(free, weights.T, strict=True)}
+            | extras
+            | self._spread_starts(design, values)
+        )
 
     # The likelihood.
 
@@ -284,6 +327,7 @@ class Regression(BaseModel):
             "offset": None if offset is None else np.full(design.n, offset),
             "trials": self._trials(design),
             "codes": {name: columns_of(design.x)[name] for name in self.copies.values()},
+            "random": [(term.codes, term.columns) for term in self._random_terms(design)],
         }
 
     def predictor(self, design: Design, inputs: Mapping[str, Any], values: Mapping[str, Array]) -> Array:
@@ -313,19 +357,24 @@ class Regression(BaseModel):
             starts = {WEIGHTS: np.zeros(len(basis.free))} | dict(
                 itertools.islice(starts.items(), len(basis.free), None)
             )
-        given = self.inputs(design, basis, baseline), parameters.fixed
+        given, effects = (self.inputs(design, basis, baseline), parameters.fixed), self.effects(design)
+        starts |= latent_start(effects)
 
         def observe(inputs: Any, values: dict[str, Array]) -> Any:
             values = at_codes(values, self.copies, design, inputs["codes"])
             eta = self.predictor(design, inputs, values)
+            for deviations, (codes, columns) in zip(by_level(effects, values), inputs["random"], strict=True):
+                eta += sum(deviations[:, k][codes] * columns[:, k] for k in range(columns.shape[1]))
             if self.returns_mean:
                 return LINKS[self.link].inverse(eta), 1.0 if design.known_noise else values["sigma"]
             return self.distribution(design, eta, values | {"trials": inputs["trials"]})
 
         if not self.returns_mean:
-            return distribution_term(observe, starts, given, design, True)
-        least_squares = self.is_least_squares(design)
-        return curve_term(observe, starts, given, design, least_squares, least_squares and "sigma" in starts)
+            term = distribution_term(observe, starts, given, design, True)
+        else:
+            least_squares = self.is_least_squares(design)
+            term = curve_term(observe, starts, given, design, least_squares, least_squares and "sigma" in starts)
+        return marginal(term, effects, starts, parameters.fixed) if effects else term
 
     def response_like(self, design: Design) -> None:
         return None

@@ -1,0 +1,32 @@
+"""The latent values themselves: their modes and spreads given the data, at the estimate."""
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from likelab.inference.fitted import Fitted
+from likelab.inference.integration.accuracy import integrals_of
+from likelab.inference.runtime.batching import kernel
+from likelab.models.arrays import Array
+from likelab.models.errors import ModelError
+from likelab.models.latent.marginal import Marginal
+from likelab.models.response import Response
+from likelab.models.terms.derivatives import along
+
+
+@kernel
+def _modes(term: Marginal, z: Array, y: Response) -> tuple[Array, Array]:
+    """Each effect depends on one group's latent values, so all groups can move at once."""
+    mode = term.mode(z, y)
+    values, slopes = along(
+        lambda u: term.effects(term.blocks(z), term.pattern.flat(u)), mode.centre, mode.curvature.root
+    )
+    return values, jnp.linalg.norm(slopes, axis=1)
+
+
+def effects_table(fitted: Fitted) -> pd.DataFrame:
+    found, problem = integrals_of(fitted), fitted.problem
+    if not found:
+        raise ModelError("This model has no random effects or latent sites, so there are no effects to give.")
+    modes, sds = np.hstack([np.vstack(_modes(own.term, own.z, own.y)) for own in found])
+    return pd.DataFrame({"mode": modes, "sd": sds}, problem.model.effect_labels(problem.design))
