@@ -44,6 +44,9 @@ TERMS = {
     "classes": lambda: life.on(x=X, between=([0, 1, 1, 2, 4, 2], [1, 2, 2, 3, np.inf, 3])),
     "joint": lambda: {"curve": decay.on(x=X), "counts": counts.on(x=X), "rate": lk.measured(k=(0.2, 0.05))},
     "vectors": lambda: lk.Model(lambda x, a: dist.Dirichlet(a), {"a": [2.0, 3, 4]}).on(y=np.full((5, 3), 1 / 3)),
+    "grouped": lambda: lk.Regression("y ~ (x | g)").on(data={"x": X / 4, "g": list("aabbba")}),
+    "crossed": lambda: lk.Regression("y ~ (1 | g) + (1 | h)").on(data={"g": list("aabbcc"), "h": list("xyxyyx")}),
+    "quadrature": lambda: decay.random("g", "k").on(data={"x": X, "g": list("aabbba")}, x="x"),
     # With no error in x, each true x is known, and the profile over them is a true likelihood.
     "errors in x": lambda: decay.on(x=X, yerr=0.3, xerr=1e-4),
 }
@@ -79,7 +82,7 @@ def test_a_term_conforms(kind):
         assert stats.kstest(residuals.ravel(), "norm").pvalue > 1e-4
         assert_mean(residuals[:, :, None] * residuals[:, None, :], np.eye(term.observations))
     if problem.obstacle("expectation"):
-        assert kind in ("censored", "classes", "vectors", "errors in x")
+        assert kind in ("censored", "classes", "vectors", "errors in x", "quadrature")
         return
 
     rule = term.rules(y.values)[0]

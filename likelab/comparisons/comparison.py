@@ -85,8 +85,8 @@ def compare(
     if priors and "posterior" not in wanted:
         raise ModelError("priors were given, but routes leaves out 'posterior', the only route that uses them.")
     case, evidence = Case(checked(fit), confidence(level), whole_number("seed", seed, 0, 2**63), priors), Evidence()
-    if fit.method == "firth":
-        evidence.estimates["firth"] = fit.fitted.values[0]
+    if fit.fitted.adjusted:
+        evidence.estimates[fit.method] = fit.fitted.values[0]
     examined: assumptions.Assumptions | str
     with progress("Comparing", len(set(wanted)) + 1) as advance:
         exact.maximum(case, evidence)

@@ -20,6 +20,7 @@ from likelab.models.errors import ModelError
 # Each line of the side-by-side table: its label, and the columns of estimates, errors and intervals that it shows.
 LINES = (
     ("firth", "firth", "", ""),
+    ("reml", "reml", "reml", ""),
     ("analytic", "analytic", "analytic", ""),
     ("autodiff", "autodiff", "", ""),
     ("hessian (Wald)", "", "hessian", "wald"),

@@ -62,7 +62,7 @@ def covariance_root(fitted: Fitted, method: str | None, replicates: int, seed: i
         objective = determined(fitted)
         differences = finite_differences(objective, solution.z[0])
         return root_of(differences.basis[None], differences.information[None], ~objective.fixed)
-    if method == "least-squares" and problem.free_noise and fitted.route != "firth" and problem.design.cluster is None:
+    if method == "least-squares" and problem.free_noise and not fitted.adjusted and problem.design.cluster is None:
         return solution.error_root
     observed, expected = observed_roots(determined(fitted), solution.z)
     if method == "hessian":

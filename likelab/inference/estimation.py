@@ -9,7 +9,7 @@ import numpy as np
 
 from likelab.inference import least_squares
 from likelab.inference.fitted import Fitted
-from likelab.inference.information import firth
+from likelab.inference.information import firth, restricted
 from likelab.inference.information.observed import observed_roots
 from likelab.inference.information.sandwich import Clustered
 from likelab.inference.optimise import search
@@ -27,7 +27,7 @@ from likelab.models.problem import Problem
 from likelab.models.response import ABOVE, BELOW, OBSERVED, Response
 from likelab.models.terms.protocol import Term
 
-METHODS = ("auto", "analytic", "autodiff", "firth")
+METHODS = ("auto", "analytic", "autodiff", "firth", "reml")
 
 
 def route_for(problem: Problem, method: str) -> str:
@@ -42,7 +42,7 @@ def route_for(problem: Problem, method: str) -> str:
         )
     if method == "auto":
         return "analytic" if problem.linear else "autodiff"
-    if method != "autodiff":
+    if method not in ("autodiff", "reml"):
         problem.require("closed form" if method == "analytic" else "expectation", f"method={method!r}")
     return method
 
@@ -64,6 +64,8 @@ def _by_route(problem: Problem, y: Response, route: str) -> Solution:
             raise
     if route == "firth":
         return firth.solve(problem, y)
+    if route == "reml":
+        return restricted.solve(problem, y)
     return least_squares.solve(problem, y.values) if problem.linear else _by_derivation(problem, y)
 
 

@@ -51,6 +51,11 @@ class Fitted:
         """B x N."""
         return self.response.values
 
+    @property
+    def adjusted(self) -> bool:
+        """Whether the route moves the estimates away from the likelihood's maximum, to reduce their bias."""
+        return self.route in ("firth", "reml")
+
     def take(self, members: Ints | Mask) -> "Fitted":
         return Fitted(self.problem, self.response[members], self.solution.take(members), self.route)
 

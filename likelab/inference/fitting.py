@@ -36,7 +36,8 @@ def fit(model: Subject, *, method: str = "auto", **data: Unpack[Data]) -> Fit:
     model
         A model; or one that ``model.on`` has bound to its data; or for a joint fit, a dict of those.
     method
-        ``analytic`` (a closed form), ``autodiff`` (the solver), ``firth`` (bias-reduced), or ``auto``.
+        ``analytic`` (a closed form), ``autodiff`` (the solver), ``firth`` (bias-reduced), ``reml`` (restricted
+        maximum likelihood, for normal data), or ``auto``.
     y, x, data
         The response and the predictors. With a table as ``data``, they and the others may be column names.
         ``y`` is N x K for several responses, and may be complex.

@@ -29,6 +29,7 @@ STDERR_METHODS = {
     "least-squares": "least-squares, RSS / (N - D) * inv(J'J)",
     "hessian": "hessian, the inverse of the observed information",
     "cluster": "cluster, CR2 from the differences among clusters",
+    "reml": "reml, inv(X' inv(V) X) for the mean, and the restricted likelihood's curvature for the variances",
     "fisher": "fisher, the inverse of the expected information",
 }
 
@@ -50,6 +51,8 @@ def status_column(codes: Ints) -> pd.Series:
 def stderr_method(problem: Problem, route: str) -> str:
     if problem.design.cluster is not None:
         return "cluster"
+    if route == "reml":
+        return "reml"
     return "fisher" if route == "firth" else "least-squares" if problem.free_noise else "hessian"
 
 
@@ -79,7 +82,7 @@ class Fit:
 
     @property
     def method(self) -> str:
-        """The route that gave the estimate: ``analytic``, ``autodiff`` or ``firth``."""
+        """The route that gave the estimate: ``analytic``, ``autodiff``, ``firth`` or ``reml``."""
         return self.fitted.route
 
     @functools.cached_property
@@ -139,15 +142,15 @@ class Fit:
 
     @property
     def loglik(self) -> float:
-        """With all its constants."""
+        """With all its constants. For a REML fit, the restricted one."""
         return float(self.fitted.solution.loglik[0])
 
     def _criterion(self, penalty: float) -> float:
-        return np.nan if self.method == "firth" else penalty * self.problem.size - 2 * self.loglik
+        return np.nan if self.fitted.adjusted else penalty * self.problem.size - 2 * self.loglik
 
     @property
     def aic(self) -> float:
-        """It counts ``sigma``. NaN for a Firth fit, which is not at the maximum."""
+        """It counts ``sigma``. NaN for a Firth or REML fit, which is not at the maximum."""
         return self._criterion(2.0)
 
     @property
@@ -178,7 +181,7 @@ class Fit:
     def _squares(self) -> float:
         """The residual sum of squares, in units of ``yerr`` if there is one."""
         problem, solution = self.problem, self.fitted.solution
-        if problem.free_noise and self.method != "firth" and solution.cause[0] in (Cause.OK, Cause.NO_RESIDUALS):
+        if problem.free_noise and not self.fitted.adjusted and solution.cause[0] in (Cause.OK, Cause.NO_RESIDUALS):
             return self.n * float(solution.theta[0, -1]) ** 2
         if problem.least_squares and not problem.linear:
             return float(_sum_of_squares(problem.term, solution.z, self.fitted.objective.response)[0])
@@ -255,12 +258,13 @@ def fit_summary(fit: Fit) -> Summary:
     )
     lines = [f"stderr: {STDERR_METHODS[fit.stderr_method]}"]
     if fit.problem.free_noise:
-        kind = "Firth's estimate" if fit.method == "firth" else "sqrt(RSS / N)"
+        kind = {"firth": "Firth's estimate", "reml": "REML's estimate"}.get(fit.method, "sqrt(RSS / N)")
         lines.append(f"{fit.model.noise} is {kind}; residual_sd, sqrt(RSS / (N - D)), is {number(fit.residual_sd)}")
     if math.isfinite(fit.chi2):
         lines.append(f"chi2: {number(fit.chi2)} on {fit.dof:,} degrees of freedom, p = {number(fit.pvalue, digits=3)}")
     lines += [f"latent values: integrated out {integral.term.method}" for integral in integrals_of(fit.fitted)]
-    criteria = "" if fit.method == "firth" else f", AIC {number(fit.aic)}, BIC {number(fit.bic)}"
+    criteria = "" if fit.fitted.adjusted else f", AIC {number(fit.aic)}, BIC {number(fit.bic)}"
+    criteria += ", restricted, so comparable only between fits with the same mean" * (fit.method == "reml")
     lines += [f"derivatives: {fit.derivatives}"] if boxes_in(fit.problem.term) else []
     lines += [f"log-likelihood: {number(fit.loglik)}{criteria}", *fit.problem.design.date_notes]
     lines.append(

@@ -62,8 +62,8 @@ def bias(fit: Fit, *, method: str = "auto", replicates: int = REPLICATES, seed: 
     """
     fitted, problem = checked(fit).fitted, fit.problem
     one_of("method", method, ("auto", "exact", "cox-snell", "bootstrap"))
-    if fit.method == "firth":
-        raise ModelError("A Firth fit has had its bias removed, and takes no second correction.")
+    if fitted.adjusted:
+        raise ModelError("A Firth or REML fit has had its bias removed, and takes no second correction.")
     linear = problem.linear
     if method == "exact" and not linear:
         raise ModelError("The exact bias is known only for uncensored Gaussian, Polynomial and Linear fits.")

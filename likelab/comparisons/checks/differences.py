@@ -29,7 +29,7 @@ def _apart_from_noise(case: Case, values: Floats) -> Floats:
 
 def _variance(case: Case, evidence: Evidence) -> Iterator[Finding]:
     fit, problem = case.fit, case.problem
-    if not (problem.free_noise and fit.status == "ok" and fit.method != "firth" and 0 < fit.dof < fit.n):
+    if not (problem.free_noise and fit.status == "ok" and not fit.fitted.adjusted and 0 < fit.dof < fit.n):
         return
     fitted = fit.n - fit.dof
     yield Finding(

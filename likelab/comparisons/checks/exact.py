@@ -73,7 +73,7 @@ def _built_in_closed_form(case: Case, evidence: Evidence) -> None:
     detail = f"the estimates differ by {gap:.3g} standard errors"
     evidence.checks.append(Check("closed form = optimiser", gap, SAME_ESTIMATE + case.slack, detail))
     evidence.checks.append(_loglik_in_users_units(closed))
-    if case.subject.route != "firth":
+    if not case.subject.adjusted:
         evidence.stderrs["least-squares"] = closed.errors()[0]
         relative = np.linalg.solve(root, case.hessian_root[0])
         gap = worst(relative @ relative.T - np.eye(problem.size))[1]

@@ -43,7 +43,7 @@ def source_at_estimate(case: Case) -> Source:
 
 def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
     """The number of replicates, and the intervals whose coverage can be afforded."""
-    problem, refit = case.problem, refit_cost(case.problem) * (20 if case.subject.route == "firth" else 1)
+    problem, refit = case.problem, refit_cost(case.problem) * (20 if case.subject.adjusted else 1)
     profiles = 0.0
     if not case.linear:
         rule = default_rule(case.subject)
@@ -64,7 +64,7 @@ def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
 
 def simulation(case: Case, evidence: Evidence) -> None:
     source, (count, methods) = source_at_estimate(case), _plan(case)
-    route = "firth" if case.subject.route == "firth" else route_for(case.problem, "auto")
+    route = case.subject.route if case.subject.adjusted else route_for(case.problem, "auto")
     analysis = Analysis(case.subject.values[0], source.z, methods, case.level, case.seed, {})
     run = run_design(source, route, analysis, count)
     summary = evidence.simulated = run.tally.summary()
@@ -78,7 +78,7 @@ def simulation(case: Case, evidence: Evidence) -> None:
             f"{advice().study} runs as many as you ask for."
         )
         evidence.findings.append(Finding(sentence, "scaled"))
-    if case.linear and route != "firth":
+    if case.linear and not case.subject.adjusted:
         evidence.checks += [_exact_moments(case, source, count), _exact_coverage(case, run)]
     elif count >= ENOUGH and regularity(case.subject).rule is not None:
         evidence.checks.append(_score_moments(case, source, count))

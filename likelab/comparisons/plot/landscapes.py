@@ -37,7 +37,8 @@ def _at_maximum(source: Any) -> tuple[Fit, str]:
     """The maximum-likelihood fit, and a note on it."""
     given = fit_of(source)
     fit = Fit(maximum_likelihood(given.fitted))
-    return fit, "This is the likelihood without Firth's adjustment." if given.method == "firth" else status_note(fit)
+    adjustment = {"firth": "Firth's", "reml": "REML's"}.get(given.method)
+    return fit, f"This is the likelihood without {adjustment} adjustment." if adjustment else status_note(fit)
 
 
 def profile(

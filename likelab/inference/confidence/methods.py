@@ -107,7 +107,7 @@ def _constant(fitted: Fitted) -> Mask:
 
 def maximum_likelihood(fitted: Fitted) -> Fitted:
     """The same data at their maximum, which is what likelihood ratios and exact pivots are measured from."""
-    if fitted.route != "firth":
+    if not fitted.adjusted:
         return fitted
     route = route_for(fitted.problem, "auto")
     return Fitted(fitted.problem, fitted.response, estimate(fitted.problem, fitted.response, route), route)

@@ -1,1 +1,1 @@
-"""What a likelihood with latent values needs beyond the usual routes: its rule, its error, and the values themselves."""
+"""For a likelihood with latent values: the rule for its integral, that rule's error, and the values themselves."""

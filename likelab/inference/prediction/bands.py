@@ -103,7 +103,7 @@ def predict(
         targets, method, dof = curve.targets(points), "cluster", float(np.nanmin(Clustered.of(fitted).dof(some)))
     elif problem.linear and not covariance:
         method = "exact"
-    elif targets and fitted.route != "firth" and len(knots):
+    elif targets and not fitted.adjusted and len(knots):
         method = "profile"
 
     def band(dimensions: int) -> Floats:

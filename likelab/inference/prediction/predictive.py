@@ -39,7 +39,7 @@ def _plausible_points(fitted: Fitted, count: int, rng: np.random.Generator) -> F
     """
     problem, centre, root = fitted.problem, fitted.solution.z[0], fitted.solution.root[0]
     # Under separation, which a Firth fit allows, the likelihood would put all its weight at infinity.
-    weighed = count * problem.design.n <= MOST_VALUES and fitted.route != "firth"
+    weighed = count * problem.design.n <= MOST_VALUES and not fitted.adjusted
     tail = max(problem.dof / 4, 2) if weighed else max(problem.dof, 1)
     white = rng.normal(size=(count, problem.size)) * np.sqrt((tail + 2) / rng.chisquare(tail, (count, 1)))
     moves = white @ root.T

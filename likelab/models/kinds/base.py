@@ -410,7 +410,7 @@ class BaseModel:
         if self.copies or self.varying:
             effects, values = self.effects(design), starts | fixed
             with user_errors("The model's function"):
-                observe = with_copies(self.observe, self.copies, effects, design, values, self.returns_mean)
+                observe = with_copies(self.observe, self.copies, design, values, self.returns_mean, effects)
         if not self.returns_mean:
             return distribution_term(observe, starts, (x, fixed), design, self.states_support)
 

@@ -58,10 +58,10 @@ def _groups(columns: Sequence[str], design: Design) -> list[tuple[dict[str, floa
 def with_copies(
     observe: Any,
     factors: Factors,
-    effects: Sequence[Effects],
     design: Design,
     starts: Mapping[str, Array],
     is_mean: bool,
+    effects: Sequence[Effects] = (),
 ) -> Observe:
     """``observe(x, values, rows)`` as a function of the copies, and of any random effects.
 

@@ -2,7 +2,8 @@
 
 With ``A`` the mean's slopes in them and ``r`` the residuals at their centre, both in units of the noise ``s``:
 
-    L L' = I + A'A,    m = inv(L L') A'r,    log-likelihood = -(|r - A m|**2 + |m|**2) / 2 - log|L| - sum log(s sqrt(2 pi))
+    L L' = I + A'A,    m = inv(L L') A'r
+    log-likelihood = -(|r - A m|**2 + |m|**2) / 2 - log|L| - sum log(s sqrt(2 pi))
 """
 
 import dataclasses

@@ -4,8 +4,8 @@ With ``h(u)`` a group's conditional log-likelihood less ``u'u / 2``, ``m`` its m
 
     log-likelihood = log sum_k w[k] exp(e[k]'e[k] / 2 + h(m + inv(L') e[k])) - log|L|
 
-for the nodes ``e`` and weights ``w`` of the standard normal. One node gives Laplace's approximation. The nodes move with
-the parameters, and derivatives follow them, so that a rule of any size is one smooth function for every route.
+for the nodes ``e`` and weights ``w`` of the standard normal. One node gives Laplace's approximation. The nodes move
+with the parameters, and derivatives follow them, so that a rule of any size is one smooth function for every route.
 """
 
 import dataclasses
@@ -113,12 +113,12 @@ class Marginal(Term):
             gain, reach = (newton * slope).sum(axis=1), jnp.maximum(LONGEST_STEP, jnp.abs(trial).max(axis=1))
             newton *= jnp.minimum(1.0, reach / jnp.abs(newton).max(axis=1))[:, None]
             better = jnp.isfinite(gain + height) & (height >= mode.height - 1e-10 * (1 + jnp.abs(height)))
-            kept = jax.tree.map(
+            mode, step, left = jax.tree.map(
                 lambda new, old: jnp.where(better.reshape(-1, *[1] * (new.ndim - 1)), new, old),
                 (Mode(trial, factored, height), newton, gain),
                 (mode, step / 4, left / 16),
             )
-            return *kept, steps + 1
+            return mode, step, left, steps + 1
 
         identity = jnp.tile(jnp.eye(size), (count, 1, 1))
         start = Mode(jnp.zeros((count, size)), Factored(identity, identity), jnp.full(count, -jnp.inf))
