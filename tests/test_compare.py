@@ -247,11 +247,10 @@ def test_a_failed_fit_fails_and_its_routes_say_why():
     assert json.loads(report.to_json(), parse_constant=pytest.fail)["best"]["b"]["upper"] == "inf"
 
 
-def test_censoring_skips_what_it_rules_out():
-    report = lk.compare(
-        lk.fit(exponential(), y=np.minimum(WAITS, 3), censored=WAITS > 3), routes=["numerical", "simulation"]
-    )
-    assert report.passed and "censored" in report.skipped["simulation"] and "censored" in report.verdict[1]
+def test_intervals_that_overlap_skip_what_they_rule_out():
+    fit = lk.fit(exponential(), between=(0.9 * WAITS, 1.2 * WAITS))
+    report = lk.compare(fit, routes=["numerical", "simulation"])
+    assert report.passed and "overlap" in report.skipped["simulation"] and "overlap" in report.verdict[1]
 
 
 def test_large_data_scale_the_simulation_and_say_so(monkeypatch):

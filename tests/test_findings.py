@@ -52,7 +52,8 @@ def test_uneven_noise_points_to_the_interval_that_holds():
     fit = lk.fit(lk.Polynomial(1), x=X, y=X + (0.1 + X) * np.random.default_rng(0).normal(size=100))
     report = lk.compare(fit, routes=["analytic", "hessian"])
     assert 'method="sandwich"' in report.verdict[1]
-    assert report.best.equals(lk.intervals(fit, method="sandwich"))
+    assert report.best.iloc[:2].equals(lk.intervals(fit, method="sandwich").iloc[:2])
+    assert list(report.best["method"].iloc[2:]) == ["none"] * 2 and report.best.iloc[2:, 1:3].isna().all(axis=None)
 
 
 @pytest.mark.parametrize("stated", [0.5, 2.0])
@@ -66,7 +67,7 @@ def test_wrong_stated_errors_are_a_misfit(stated):
 def test_overdispersed_counts_are_a_misfit_and_true_ones_are_not():
     rng, mean = np.random.default_rng(0), np.exp(2 + X)
     assert "misfit" in kinds(examined(POISSON, ["hessian"], x=X, y=rng.poisson(mean * rng.gamma(4, 0.25, 100))).doubts)
-    assert "they hold" in examined(POISSON, ["hessian"], x=X, y=rng.poisson(mean)).verdict[1]
+    assert "no alarm" in examined(POISSON, ["hessian"], x=X, y=rng.poisson(mean)).verdict[1]
 
 
 def test_sorting_a_sample_is_not_serial_correlation():

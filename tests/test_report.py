@@ -31,7 +31,7 @@ def reports():
 @pytest.mark.parametrize(
     ("name", "verdict", "heading"),
     [
-        ("good", ["the routes agree", "they hold"], "What to quote"),
+        ("good", ["the routes agree", "no alarm. Tested"], "What to quote"),
         ("misspecified", ["the routes agree", "IN DOUBT (curvature"], "in doubt"),
         ("failed", ["FAILED. The fit is unbounded", "not tested"], "in doubt"),
     ],

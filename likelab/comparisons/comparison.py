@@ -8,6 +8,7 @@ from typing import Any
 from likelab.comparisons import report
 from likelab.comparisons.arguments import listed
 from likelab.comparisons.checks import assumptions, density, exact, posterior, simulation
+from likelab.comparisons.checks.decision import decide
 from likelab.comparisons.checks.evidence import Case, Evidence, Unavailable
 from likelab.comparisons.outputs import report_format, strict_json, write_whole
 from likelab.comparisons.verdict import Verdict
@@ -67,15 +68,35 @@ def compare(
 
     Parameters
     ----------
+    fit
+        The result of ``lk.fit``.
     routes
         Some of ``analytic``, ``autodiff``, ``hessian``, ``numerical``, ``profile``, ``simulation`` and ``posterior``;
         by default all. One that cannot run is listed in ``.skipped`` with its reason.
     priors
         For the posterior route, as in ``lk.posterior``.
+    level
+        The confidence level of every interval.
+    seed
+        The same seed gives the same report.
+
+    Returns
+    -------
+    Comparison
+        ``.verdict`` says whether the routes agree and whether the data look like the model's, ``.best`` has the
+        intervals to quote, and ``.findings`` the reasons.
+
+    Raises
+    ------
+    ModelError
+        If a route is unknown, or the priors cannot be used.
 
     Examples
     --------
-    >>> compare(fit).assert_passed()
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> report = lk.compare(fit, routes=["analytic", "hessian"])
+    >>> report.passed, report.doubts[0].kind, report.best.loc["w1", "method"]
+    (True, 'influential rows', 'sandwich')
     """
     wanted = list(ROUTES) if routes is None else listed(routes)
     for route in wanted or [""]:
@@ -87,7 +108,6 @@ def compare(
     case, evidence = Case(checked(fit), confidence(level), whole_number("seed", seed, 0, 2**63), priors), Evidence()
     if fit.fitted.adjusted:
         evidence.estimates[fit.method] = fit.fitted.values[0]
-    examined: assumptions.Assumptions | str
     with progress("Comparing", len(set(wanted)) + 1) as advance:
         exact.maximum(case, evidence)
         density.density(case, evidence)
@@ -96,11 +116,8 @@ def compare(
             try:
                 ROUTES[route](case, evidence)
             except Unavailable as reason:
-                evidence.skipped[route] = str(reason)
+                evidence.skipped[route] = reason.reason
             advance(1)
         advance(0, "Testing the assumptions")
-        try:
-            examined = assumptions.examine(case)
-        except Unavailable as reason:
-            examined = str(reason)
-    return Comparison(case, evidence, examined)
+        decision = decide(case, evidence, assumptions.examine(case))
+    return Comparison(case, evidence, decision)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from likelab.comparisons.outputs import render
+from likelab.comparisons.sentences import pieces_of
 from likelab.comparisons.verdict import Verdict
 from likelab.inference.display import Summary, number
 from likelab.inference.results import fit_title
@@ -27,8 +28,10 @@ LINES = (
     ("numerical", "", "numerical", ""),
     ("profile", "", "", "profile"),
     ("r*", "", "", "rstar"),
+    ("calibrated", "", "", "calibrated"),
     ("least-squares", "", "least-squares", ""),
     ("exact", "", "", "exact"),
+    ("cluster", "", "cluster", "cluster"),
     ("sandwich", "", "", "sandwich"),
     ("simulation", "simulation", "simulation", ""),
     ("posterior", "posterior", "posterior", "posterior"),
@@ -65,18 +68,22 @@ def to_quote(comparison: Verdict) -> pd.DataFrame:
     if best is None:
         cells["stderr"] = [number(error, digits=4) for error in errors]
     else:
-        cells |= {
-            end: [number(v, error, 4) for v, error in zip(best[end], errors, strict=True)] for end in ("lower", "upper")
-        }
+        for end in ("lower", "upper"):
+            shown = [number(value, error, 4) for value, error in zip(best[end], errors, strict=True)]
+            cells[end] = list(np.where(comparison.decision.withdrawn, "", shown))
         cells["method"] = list(best["method"])
     return pd.DataFrame(cells, comparison.fit.problem.names)
 
 
 def _quote_heading(comparison: Verdict) -> str:
-    reliable = comparison.passed and (comparison.needs_sandwich or not comparison.doubts)
+    reliable = comparison.passed and not comparison.decision.withdrawn.all()
     reliable &= all(finding.kind != "local maximum" for finding in comparison.findings)
     heading = "What to quote" if reliable else "The estimates, which the verdict puts in doubt"
-    return heading if comparison.best is None else f"{heading}, with {100 * comparison.level:g}% intervals"
+    return (
+        heading
+        if comparison.best is None or comparison.decision.withdrawn.all()
+        else f"{heading}, with {100 * comparison.level:g}% intervals"
+    )
 
 
 def _checks(comparison: Verdict) -> pd.DataFrame:
@@ -125,6 +132,8 @@ def record(comparison: Verdict) -> dict[str, Any]:
         "checks": comparison.checks.reset_index().to_dict("records"),
         "skipped": comparison.skipped,
         "findings": [{"kind": finding.kind, "text": str(finding)} for finding in comparison.findings],
+        "tested": comparison.tested,
+        "untested": comparison.untested,
         "notes": comparison.notes,
         "seed": comparison.seed,
         "replicates": comparison.replicates,
@@ -135,8 +144,10 @@ def record(comparison: Verdict) -> dict[str, Any]:
 
 def page(comparison: Verdict) -> str:
     fit, checks = comparison.fit, comparison.checks
-    tested = not comparison.verdict[1].startswith("Assumptions: not tested")
-    moods = ("good" if comparison.passed else "bad", "bad" if comparison.doubts else "good" if tested else "")
+    moods = (
+        "good" if comparison.passed else "bad",
+        "bad" if comparison.doubts else "good" if comparison.tested else "",
+    )
     return render(
         "report.html",
         title=fit_title(fit),
@@ -149,6 +160,7 @@ def page(comparison: Verdict) -> str:
         checks=_checks(comparison).assign(detail=checks["detail"]),
         pictures=_pictures(comparison),
         versions=versions(),
+        pieces=pieces_of,
     )
 
 
@@ -158,20 +170,23 @@ def _pictures(comparison: Verdict) -> dict[str, str]:
 
     from likelab.comparisons import plot
     from likelab.comparisons.plot.palette import on_white
+    from likelab.comparisons.plot.posterior_checks import MOST_ROWS
 
     fit, pictures = comparison.fit, {}
     drawings: dict[str, Callable[[Any], Any]] = {
-        "fit": lambda figure: plot.fit(fit, level=comparison.level, ax=figure.add_subplot()),
-        "residuals": lambda figure: plot.residuals(fit, seed=comparison.seed, figure=figure),
+        "fit": lambda figure: plot.fit(comparison, level=comparison.level, figure=figure),
+        "residuals": lambda figure: plot.residuals(comparison, seed=comparison.seed, figure=figure),
     }
     if comparison.intervals.size:
         drawings["intervals"] = lambda figure: plot.intervals(comparison, figure=figure)
+    if comparison.posterior_points is not None and not fit.problem.obstacle("simulation") and fit.n <= MOST_ROWS:
+        drawings["predictive"] = lambda figure: plot.predictive(comparison, figure=figure)
     if any(finding.kind in ("skew", "open end") for finding in comparison.findings):
         drawings["profile"] = lambda figure: plot.profile(fit, level=comparison.level, figure=figure)
     for name, draw in drawings.items():
         # A fit that failed may have nothing to draw, and the verdict has said why.
         with on_white(), contextlib.suppress(*[ModelError] * (fit.status != "ok")):
-            figure, png = Figure(figsize=(7.5, 4.2) if name == "fit" else None, layout="constrained"), io.BytesIO()
+            figure, png = Figure(layout="constrained"), io.BytesIO()
             draw(figure)
             figure.savefig(png, format="png", dpi=130)
             pictures[name] = base64.b64encode(png.getvalue()).decode()

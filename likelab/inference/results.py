@@ -11,6 +11,7 @@ from scipy import special
 from likelab.inference import least_squares
 from likelab.inference.display import Summary, counted, number
 from likelab.inference.fitted import Fitted
+from likelab.inference.goodness_of_fit import Pearson, pearson
 from likelab.inference.integration.accuracy import integrals_of
 from likelab.inference.integration.effects import effects_table
 from likelab.inference.resampling.replicates import mean_of
@@ -196,14 +197,20 @@ class Fit:
 
     @property
     def chi2(self) -> float:
-        """The misfit against known noise. NaN where the noise is estimated."""
+        """The misfit against known noise, or Pearson's for Poisson and binomial counts. Otherwise NaN."""
         known = self.problem.least_squares and not self.problem.has_noise
-        return self._squares / self.problem.fixed_noise**2 if known else np.nan
+        return self._squares / self.problem.fixed_noise**2 if known else self._pearson.statistic
 
     @property
     def pvalue(self) -> float:
         """The chance of a ``chi2`` this large if the model and the errors are right."""
+        if not self.problem.least_squares:
+            return self._pearson.pvalue
         return float(special.chdtrc(self.dof, self.chi2)) if self.dof > 0 else np.nan
+
+    @functools.cached_property
+    def _pearson(self) -> Pearson:
+        return pearson(self.fitted)
 
     def __repr__(self) -> str:
         return fit_summary(self).text()

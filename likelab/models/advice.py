@@ -18,6 +18,8 @@ class Spellings(NamedTuple):
     fix: str = "model.fix"
     yerr: str = "yerr"
     categories: str = 'categories=["low", "medium", "high"]'
+    cluster: str = "cluster="
+    series: str = "lk.AR1"
 
 
 PYTHON = Spellings()
@@ -33,6 +35,7 @@ COMMAND = Spellings(
     fix="--fix",
     yerr="--yerr",
     categories="--categories low,medium,high",
+    cluster="--cluster",
 )
 
 _current = ContextVar("spellings", default=PYTHON)

@@ -1,231 +1,213 @@
-"""Whether the data look like the model's own: residual diagnostics, calibrated on refitted simulations.
+"""Whether the data look like the model's own: diagnostics calibrated on refitted simulations, and what causes alarms.
 
 Each statistic is computed for the data and for replicates of the fit, and standardised among them. One is an alarm if
 it is further out than the furthest statistic of nearly every replicate (Westfall and Young 1993). That holds the
 chance of any false alarm at ``FALSE_ALARM``, for every model and at every sample size.
 """
 
-import contextlib
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax.scipy.special import ndtri
+from scipy import special
 
-from likelab.comparisons.checks.evidence import Case, Finding, Unavailable
-from likelab.comparisons.checks.simulation import BUDGET, refit_cost, source_at_estimate
-from likelab.inference import least_squares
+from likelab.comparisons.checks.evidence import Case, Unavailable
+from likelab.comparisons.checks.influence import Outliers, outliers
+from likelab.comparisons.checks.simulation import BUDGET, replicate_cost, source_at_estimate
+from likelab.comparisons.checks.statistics import TWO_SIDED, Statistics, Test, neighbours, standard_residuals
+from likelab.comparisons.checks.structure import Lag, lagged_response
+from likelab.comparisons.panels import panels_of
 from likelab.inference.estimation import route_for
 from likelab.inference.fitted import Fitted
-from likelab.inference.information.sandwich import sandwich_root
 from likelab.inference.optimise.search import is_laborious
-from likelab.inference.resampling.replicates import refits
-from likelab.inference.results import Fit, raw_residuals
-from likelab.inference.runtime.batching import kernel
+from likelab.inference.resampling.replicates import Source, refits
+from likelab.inference.results import raw_residuals
 from likelab.inference.solution import MAXIMA
-from likelab.models.advice import advice
-from likelab.models.arrays import EPS, Array, Floats, quietly
-from likelab.models.terms.independent import Independent
+from likelab.models.arrays import Floats, Ints, quietly
 
 FALSE_ALARM = 0.03
 REPLICATES, FEWEST = 999, 39
 FEWEST_DOF = 4
-MOST_AXES = 20
-TWO_SIDED = ("misfit", "skewed noise", "serial correlation", "sandwich")
-# The sandwich interval survives these. After the others no interval of this model can be relied on.
-REPAIRABLE = ("uneven noise", "heavy tails", "skewed noise", "misfit", "sandwich")
+# Changing the signs of fewer clusters gives too few data sets for an alarm to be rare among them.
+FEWEST_CLUSTERS = 7
+PATTERNS = ("curvature", "grouping", "serial correlation")
+NOISE = ("misfit", "uneven noise", "skewed noise", "heavy tails", "sandwich")
+# Scatter this many times the model's is gross.
+GROSS = 2.0
 
 
-@kernel
-def _standard_residuals(term: Any, z: Array, y: Array) -> Array:
-    """Normal scores for a continuous law with a cdf, since those exist whatever its tails; otherwise Pearson's."""
-    law = term.distribution(z)
-    if not (isinstance(law, dist.Normal) or law.support.is_discrete):
-        with contextlib.suppress(NotImplementedError):
-            return ndtri(jnp.clip(law.cdf(y), EPS, 1 - EPS))
-    with contextlib.suppress(NotImplementedError):
-        return (y - law.mean) / jnp.sqrt(law.variance)
-    return jnp.full_like(y, jnp.nan)
+class Alarm(NamedTuple):
+    test: Test
+    observed: float
+    usual: float
+    score: float
+    """How far out it lies, where 1 is the statistic's own 95% quantile."""
+    blames_mean: bool = False
+    """For a misfit: whether a wrong mean is as likely as wrong noise."""
+
+    @property
+    def kind(self) -> str:
+        return self.test.kind
 
 
-def _residuals(fitted: Fitted) -> Floats:
-    """B x N, with a spread of about 1 under the model. NaN where it has no cdf and no moments."""
-    problem, z = fitted.problem, fitted.solution.z
-    if not problem.linear and not (type(problem.term) is Independent and problem.design.fully_observed):
-        return fitted.objective.residuals(z)
-    if not problem.linear:
-        return _standard_residuals(problem.term, z, fitted.objective.data, work=problem.design.n)
-    scale = z[:, -1:] if problem.has_noise else problem.fixed_noise
-    residuals = least_squares.residuals_at(problem, fitted.y, z) / scale
-    return problem.design.whitened(residuals)
-
-
-def _smooth_shapes(axis: Floats, count: int) -> Floats:
-    """Orthonormal polynomials of degree 1 and up in the ranks of ``axis``, as columns."""
-    levels, ranks = np.unique(axis, return_inverse=True)
-    degree = max(min(count, len(levels) - 1), 0)
-    polynomials = np.polynomial.legendre.legvander(2 * ranks / len(levels) - 1, degree)
-    return np.linalg.qr(polynomials)[0][:, 1:].astype(np.float64)
+Cause: TypeAlias = Alarm | Outliers | Lag
 
 
 @dataclass(frozen=True)
-class _Statistics:
-    """The diagnostics of a batch of fits, by kind: B x something, each about normal under the model."""
+class Diagnosis:
+    causes: Sequence[Cause] = ()
+    symptoms: Sequence[Alarm] = ()
+    """The alarms that the causes explain."""
+    tested: Sequence[str] = ()
+    untested: dict[str, str] = field(default_factory=dict)
+    """By kind, with the reason."""
+    obstacle: str = ""
+    """Why no residual could be tested, if none could."""
+    lag: Lag | None = None
 
-    shapes: dict[str, Floats]
-    """By the name of a predictor, or of the fitted mean."""
-    ordered: bool
-    """Whether the order of the rows could mean something."""
-    binary: bool
+
+class _Calibration(NamedTuple):
+    tests: list[Test]
+    quantiles: Floats
+    """Of each statistic: 5%, 50% and 95%. The data's own statistic cannot hide by inflating these."""
+    threshold: float
 
     @classmethod
-    def of(cls, fit: Fit) -> "_Statistics":
-        y, problem = fit.fitted.y[0], fit.problem
-        axes = {f"'{name}'": column for name, column in list(problem.design.columns.items())[:MOST_AXES]}
-        count = min(problem.size + 2, (fit.n + problem.size) // 2) if len(axes) == 1 else 3
-        if len(axes) > 1 and np.isfinite(mean := y - raw_residuals(fit.fitted)).all():
-            axes["the fitted mean"] = mean
+    def of(cls, tests: list[Test], pooled: Floats) -> "_Calibration":
+        """The first row is the data's."""
+        if not (allowed := int(FALSE_ALARM * len(pooled))):
+            raise Unavailable("too few simulated data sets have a maximum")
+        masked = np.ma.masked_invalid(pooled)
+        quantiles = np.quantile(masked.filled(masked.mean(axis=0).filled(0.0)), [0.05, 0.5, 0.95], axis=0)
+        furthest = cls(tests, quantiles, 0.0).scores(pooled[1:]).max(axis=1, initial=0.0)
+        return cls(tests, quantiles, np.sort(furthest)[-allowed])
 
-        def monotone(values: Floats) -> bool:
-            return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())
+    def scores(self, values: Floats) -> Floats:
+        """Minus infinity where a statistic does not exist or does not vary."""
+        low, middle, high = self.quantiles
+        scores = (values - middle) / np.where(values > middle, high - middle, middle - low)
+        usable = np.isfinite(scores) & (np.minimum(high - middle, middle - low) > 1e-4)
+        two_sided = [test.kind in TWO_SIDED for test in self.tests]
+        return np.where(usable, np.where(two_sided, np.abs(scores), scores), -np.inf)
 
-        # Rows that someone has sorted by y are correlated for that reason alone.
-        ordered = not monotone(y) or any(map(monotone, problem.design.columns.values()))
-        shapes = {name: _smooth_shapes(axis, count) for name, axis in axes.items() if np.ptp(axis) > 0}
-        return cls(shapes, ordered, bool(np.isin(y, (0, 1)).all()))
-
-    @quietly
-    def __call__(self, fitted: Fitted) -> dict[str, Floats]:
-        if not (kept := np.isin(fitted.solution.cause, MAXIMA)).any():
-            return {}
-        fitted = fitted if kept.all() else fitted.take(kept)
-        problem, residuals = fitted.problem, _residuals(fitted)
-        n, mean_square = problem.design.n, np.vecdot(residuals, residuals)[:, None] / problem.design.n
-        unit = residuals / np.sqrt(mean_square)
-        squares = unit * unit
-
-        def explained(values: Floats, count: int | None) -> Floats:
-            # The cube root makes a chi-square nearly normal.
-            sums = [np.sum((values @ shapes[:, :count]) ** 2, axis=1) for shapes in self.shapes.values()]
-            return np.cbrt(np.array(sums).reshape(-1, len(values)).T / n / values.var(axis=1, keepdims=True))
-
-        found = {"curvature": explained(unit, None)}
-        if self.ordered:
-            found["serial correlation"] = np.vecdot(unit[:, 1:], unit[:, :-1])[:, None] / n
-        if not self.binary:
-            found["uneven noise"] = explained(np.abs(unit), 2)
-            found["heavy tails"] = -n / np.vecdot(squares, squares)[:, None]
-            found["skewed noise"] = np.vecdot(squares, unit)[:, None] / np.vecdot(squares, np.abs(unit))[:, None]
-            if not problem.free_noise:
-                found["misfit"] = np.cbrt(mean_square)
-        rows = slice(problem.size - problem.free_noise)
-        robust = fitted.errors(sandwich_root(fitted))[:, rows]
-        found["sandwich"] = np.log(robust / fitted.errors(fitted.solution.root)[:, rows])
-        return found
-
-
-class _Alarm(NamedTuple):
-    kind: str
-    column: int
-    observed: float
-    usual: float
-
-
-class Assumptions(NamedTuple):
-    tested: list[str]
-    findings: list[Finding]
+    def furthest(self, values: Floats) -> dict[str, Alarm]:
+        """Of each kind of test, the one that lies furthest out."""
+        scores = self.scores(values)
+        return {
+            self.tests[k].kind: Alarm(self.tests[k], values[k], self.quantiles[1, k], scores[k])
+            for k in np.argsort(scores)
+            if np.isfinite(scores[k])
+        }
 
 
 @quietly
-def examine(case: Case) -> Assumptions:
-    """Raises ``Unavailable`` where the diagnostics cannot be calibrated."""
-    problem, fitted = case.problem.expansion[0], case.maximum.expanded
+def examine(case: Case) -> Diagnosis:
+    lag = lagged_response(panels_of(case.problem), case.fit.fitted.y[0])
+    try:
+        found = _calibrated(case)
+    except Unavailable as obstacle:
+        found = Diagnosis(obstacle=obstacle.reason)
+    causes = found.causes if lag is None or lag.harmless else [lag, *found.causes]
+    return dataclasses.replace(found, causes=causes, lag=lag)
+
+
+def _calibrated(case: Case) -> Diagnosis:
     source = source_at_estimate(case)
-    if fitted.solution.cause[0] not in MAXIMA:
+    if case.maximum.solution.cause[0] not in MAXIMA:
         raise Unavailable("the likelihood has no maximum")
-    if problem.dof < FEWEST_DOF:
+    if case.problem.dof < FEWEST_DOF:
         raise Unavailable("there are too few rows")
-    cost = (refit_cost(problem) + problem.design.n * (60 + problem.size**2 / 2)) * (
-        100 if is_laborious(fitted.objective, fitted.solution) else 1
-    )
+    problem, fitted = source.expanded, case.maximum.expanded
+    cost = replicate_cost(case) * (100 if is_laborious(fitted.objective, fitted.solution) else 1)
+    cost += problem.design.n * problem.size**2 / 2
+    cost += 60 * problem.cost if problem.linear else 60 * problem.term.residual_cost
     count = int(np.clip(BUDGET / cost, FEWEST, REPLICATES))
     if count * cost > 2 * BUDGET:
         raise Unavailable("calibrating the diagnostics on so large a problem takes minutes")
-    statistics = _Statistics.of(Fit(fitted))
-    batches = [statistics(fitted), *filter(None, refits(source, route_for(problem, "auto"), count, statistics))]
-    pooled = {kind: np.concatenate([batch[kind] for batch in batches]) for kind in batches[0]}
-    scores = {kind: _standardised(values, kind in TWO_SIDED) for kind, values in pooled.items() if values.size}
-    scores = {kind: values for kind, values in scores.items() if np.isfinite(values[0]).any()}
-    furthest = np.sort(np.hstack([np.zeros((len(pooled["sandwich"]), 1)), *scores.values()])[1:].max(axis=1))
-    if not scores or not (allowed := int(FALSE_ALARM * (len(furthest) + 1))):
+
+    statistics = Statistics.of(case.maximum, case.seed)
+    untested = statistics.untested
+    if problem.design.cluster is not None:
+        source, statistics = _by_signs_of_clusters(source, fitted), statistics.only("curvature")
+        untested = {"clusters": "the intervals assume none"}
+    if not (observed := statistics(fitted)).size:
+        raise Unavailable("the model has no predictor to test its mean along")
+    pooled = np.vstack([observed, *refits(source, route_for(problem, "auto"), count, statistics)])
+    calibration = _Calibration.of(statistics.tests, pooled)
+    if not (furthest := calibration.furthest(observed[0])):
         raise Unavailable("the model has no residuals or scores that can be calibrated")
-    findings = []
-    for kind, values in scores.items():
-        if values[0].max() > furthest[-allowed]:
-            column = int(np.argmax(values[0]))
-            alarm = _Alarm(kind, column, pooled[kind][0, column], np.nanmedian(pooled[kind][1:, column]))
-            findings.append(Finding(_sentence(alarm, Fit(fitted), list(statistics.shapes)), kind))
-    return Assumptions(list(scores), findings)
+    if list(furthest) == ["sandwich"]:
+        untested = {"residuals": "this model has none"}
+    tested = [kind for kind in (*PATTERNS, *NOISE) if kind in furthest]
+    alarms = [furthest[kind] for kind in tested if furthest[kind].score > calibration.threshold]
+
+    causes: list[Any] = []
+    if alarms and problem.design.cluster is None:
+        causes += _few_rows(fitted, statistics, calibration, alarms)
+    causes = causes or _patterns(fitted, alarms, case.seed) or _noise(alarms, furthest, problem.dof)
+    named = [cause.kind for cause in causes]
+    return Diagnosis(causes, [alarm for alarm in alarms if alarm.kind not in named], tested, untested)
 
 
-def _standardised(values: Floats, two_sided: bool) -> Floats:
-    """Minus infinity where a statistic does not exist or does not vary."""
-    masked = np.ma.masked_invalid(values)
-    # Quantiles, so that the data's own statistic cannot hide by inflating the spread.
-    low, middle, high = np.quantile(masked.filled(masked.mean(axis=0).filled(0.0)), [0.05, 0.5, 0.95], axis=0)
-    scores = (values - middle) / np.where(values > middle, high - middle, middle - low)
-    usable = np.isfinite(scores) & (np.minimum(high - middle, middle - low) > 1e-4)
-    return np.where(usable, np.abs(scores) if two_sided else scores, -np.inf)
+def _flipped(mean: Floats, residuals: Floats, cluster: Ints, shaped: Any, rng: np.random.Generator, x: Any) -> Any:
+    return shaped(mean + residuals * rng.choice([-1.0, 1.0], cluster.max() + 1)[cluster])
 
 
-def _sentence(alarm: _Alarm, fit: Fit, axes: list[str]) -> str:
-    kind, column, observed, usual = alarm
-    residuals = _residuals(fit.fitted)[0]
-    if kind == "curvature":
-        return (
-            f"The residuals show curvature along {axes[column]}: a smooth trend explains {observed**3:.0%} of them, "
-            f"where the model expects {usual**3:.1%}. The mean has the wrong shape, so no interval holds. "
-            "Try another model."
-        )
-    if kind == "serial correlation":
-        return (
-            f"The residuals show serial correlation: {observed:.2f} between neighbouring rows. Every interval here "
-            "takes the rows as independent, so none holds. Model the correlation or the trend, or thin the data."
-        )
-    if kind == "uneven noise":
-        return (
-            f"The noise is uneven: {axes[column]} explains {observed**3:.0%} of the variation in the residuals' size, "
-            f"so the model's own intervals are in doubt. Use {advice().sandwich}, or model the noise."
-        )
-    if kind == "heavy tails":
-        furthest = fit.problem.design.row_name(int(np.argmax(np.abs(residuals))))
-        return (
-            f"The residuals have heavy tails or outliers: their kurtosis is {-1 / observed:.3g} where the model "
-            f"expects {-1 / usual:.3g}, and {furthest} is furthest out. Intervals for the noise do not hold. "
-            f"Use {advice().sandwich}, or a distribution with heavier tails, such as Student's t."
-        )
-    if kind == "skewed noise":
-        return (
-            f"The residuals lean further to the {'right' if observed > usual else 'left'} than the model allows, with "
-            f"a skewness of {np.mean(residuals**3) / np.mean(residuals**2) ** 1.5:.2f}. Bands for new observations "
-            f"do not hold. Use {advice().sandwich}, or another distribution."
-        )
-    if kind == "misfit" and np.isfinite(fit.chi2):
-        return (
-            f"Chi-square is {fit.chi2:.4g} on {fit.dof:,} degrees of freedom (p = {fit.pvalue:.3g}): the scatter is "
-            f"{np.sqrt(fit.chi2 / fit.dof):.2f} times the stated errors. Either the model or yerr is wrong. If it is "
-            f"yerr, use {advice().rescale} or {advice().sandwich}."
-        )
-    if kind == "misfit":
-        return (
-            f"The data are {'over' if observed > usual else 'under'}dispersed: their chi-square is "
-            f"{(observed / usual) ** 3:.2f} times what the model expects. Use {advice().sandwich}, or a distribution "
-            "with a free spread, such as the negative binomial."
-        )
-    return (
-        f"The sandwich error of '{fit.problem.layout.labels[column]}' is {np.exp(observed):.2f} times its Hessian "
-        f"error, where the model expects {np.exp(usual):.2f}, so the model's own intervals are in doubt. "
-        f"Use {advice().sandwich}."
-    )
+def _by_signs_of_clusters(source: Source, fitted: Fitted) -> Source:
+    """The wild cluster bootstrap (Cameron, Gelbach and Miller 2008), which keeps the dependence within each cluster."""
+    design = fitted.problem.design
+    assert design.cluster is not None
+    if not (fitted.problem.model.returns_mean and design.fully_observed and design.xerr is None):
+        raise Unavailable("the model does not say how the rows of a cluster depend on each other")
+    if len(np.unique(design.cluster)) < FEWEST_CLUSTERS:
+        raise Unavailable(f"calibrating a test takes {FEWEST_CLUSTERS} clusters")
+    residuals, cluster = raw_residuals(fitted), np.repeat(design.cluster, design.width)
+    draw = functools.partial(_flipped, fitted.y[0] - residuals, residuals, cluster, design.users_y)
+    return dataclasses.replace(source, generate=draw)
+
+
+def _few_rows(fitted: Fitted, statistics: Statistics, calibration: _Calibration, alarms: list[Alarm]) -> list[Outliers]:
+    """The fewest outliers without which no alarm is left. A pattern must vanish, and not just fall short of one."""
+    patterns = [alarm.kind for alarm in alarms if alarm.kind in PATTERNS]
+    for found in outliers(fitted, statistics.seed):
+        left = calibration.furthest(statistics(found.without)[0])
+        if all(alarm.score <= (1.0 if kind in patterns else calibration.threshold) for kind, alarm in left.items()):
+            return [found]
+    return []
+
+
+def _patterns(fitted: Fitted, alarms: list[Alarm], seed: int) -> list[Alarm]:
+    """A bend, groups and serial correlation each mimic the others. A cause still shows with the others taken out."""
+    found = [alarm for alarm in alarms if alarm.kind in PATTERNS]
+    if len(found) < 2:
+        return found
+    residuals = standard_residuals(fitted, seed)[0]
+
+    def strength(alarm: Alarm) -> float:
+        """The share of what the others leave that it explains, or 0 if chance could give as much."""
+        panel, pattern = alarm.test.panel, alarm.test.pattern
+        assert panel is not None and alarm.test.statistic is not None
+        left = residuals[panel.observations]
+        for other in found:
+            if other is not alarm and other.test.panel is panel and other.test.pattern is not None:
+                left = other.test.pattern.removed_from(left)
+        if pattern is None:
+            correlation = float(neighbours(left) if alarm.kind != "curvature" else alarm.test.statistic(left))
+            return correlation**2 * (correlation * np.sign(alarm.observed) > 2 / np.sqrt(len(left)))
+        share = float(pattern.share(left))
+        return share * (special.betaincc(pattern.size / 2, (len(left) - pattern.size) / 2, share) < 0.01)
+
+    strengths = [strength(alarm) for alarm in found]
+    return [found[k] for k in np.argsort(np.negative(strengths), kind="stable") if strengths[k] > 0] or found[:1]
+
+
+def _noise(alarms: list[Alarm], furthest: dict[str, Alarm], dof: int) -> list[Alarm]:
+    """A gross misfit is laid to the noise only where there are rows enough to show a trend, and none is hinted at."""
+    hinted = any(furthest[kind].score > 1 for kind in ("curvature", "serial correlation") if kind in furthest)
+    gross = [alarm for alarm in alarms if alarm.kind == "misfit" and (alarm.observed / alarm.usual) ** 1.5 > GROSS]
+    if gross and (dof < 10 or hinted):
+        return [gross[0]._replace(blames_mean=True)]
+    return [alarm for alarm in alarms if alarm.kind != "sandwich"] or alarms

@@ -1,9 +1,11 @@
 """Findings about why the routes differ although each is computed rightly: bias, coverage, skew and priors."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
+from likelab.comparisons.checks.decision import Decision
 from likelab.comparisons.checks.evidence import Case, Evidence, Finding
 from likelab.inference.confidence import pivots
 from likelab.inference.display import number
@@ -16,8 +18,10 @@ NOTABLE_BIAS, NOTABLE_SKEW, NOTABLE_SHIFT = 0.15, 1.25, 0.28
 INTERVAL_NAMES = {"wald": "Wald", "rstar": "r*"}
 
 
-def differences(case: Case, evidence: Evidence) -> list[Finding]:
-    return [finding for find in (_variance, _coverage, _bias, _skew, _prior) for finding in find(case, evidence)]
+def differences(case: Case, evidence: Evidence, decision: Decision) -> list[Finding]:
+    """None of these says what to quote: that is the decision's to say."""
+    finders = (_variance, functools.partial(_coverage, decision=decision), _bias, _skew, _prior)
+    return [finding for find in finders for finding in find(case, evidence)]
 
 
 def _apart_from_noise(case: Case, values: Floats) -> Floats:
@@ -35,13 +39,13 @@ def _variance(case: Case, evidence: Evidence) -> Iterator[Finding]:
     yield Finding(
         f"Maximum likelihood understates the variance by {'' if case.linear else 'about '}D/N = {fitted:,}/{fit.n:,}, "
         f"or {100 * fitted / fit.n:.3g}%, so Hessian errors are {100 * (1 - np.sqrt(fit.dof / fit.n)):.2g}% smaller "
-        f"than least-squares ones. For the noise, quote residual_sd = {number(fit.residual_sd, digits=4)} and not "
-        f"{problem.model.noise} = {number(fit.estimate.iloc[-1], digits=4)}.",
+        f"than least-squares ones. As an estimate of the noise, residual_sd = {number(fit.residual_sd, digits=4)} "
+        f"allows for that, and {problem.model.noise} = {number(fit.estimate.iloc[-1], digits=4)} does not.",
         "variance",
     )
 
 
-def _coverage(case: Case, evidence: Evidence) -> Iterator[Finding]:
+def _coverage(case: Case, evidence: Evidence, decision: Decision) -> Iterator[Finding]:
     table = evidence.simulated
     if table is None:
         return
@@ -60,12 +64,14 @@ def _coverage(case: Case, evidence: Evidence) -> Iterator[Finding]:
     )
     if rows["coverage_wald"].min() < case.level - 3 * error:
         least = rows["coverage_wald"].idxmin()
-        sentence += f" The Wald interval covers least for '{least}': quote {advice().intervals}."
+        sentence += f" The Wald interval covers least for '{least}'."
     if "coverage_auto" in rows and rows["coverage_auto"].min() < case.level - max(4 * error, 0.015):
         sentence += (
             f" The default interval also falls short, for '{rows['coverage_auto'].idxmin()}', as it can with discrete "
             "data, near a bound, or where the data say little."
         )
+    if decision.diagnosis.causes:
+        sentence += " Those data sets follow the model, and the real one does not, so these figures do not apply to it."
     yield Finding(sentence, "coverage")
     if (lost := 1 - rows["n_used"].min() / evidence.replicates) > 0.01:
         yield Finding(
@@ -83,10 +89,14 @@ def _bias(case: Case, evidence: Evidence) -> Iterator[Finding]:
     sizes = np.nan_to_num(_apart_from_noise(case, measured))
     row = int(np.argmax(np.abs(sizes)))
     if abs(sizes[row]) > NOTABLE_BIAS:
+        amount = number(abs(table["bias"].iloc[row]), digits=3)
+        way = "upward" if sizes[row] > 0 else "downward"
         yield Finding(
-            f"The estimate of '{table.index[row]}' is biased {'upward' if sizes[row] > 0 else 'downward'} by "
-            f"{number(abs(table['bias'].iloc[row]), digits=3)} on average, or {abs(sizes[row]):.2g} standard errors. "
-            f"{advice().bias} gives corrected values, and {advice().firth} a fit with less bias.",
+            lambda: (
+                f"The estimate of '{table.index[row]}' is biased {way} by "
+                f"{amount} on average, or {abs(sizes[row]):.2g} standard errors. "
+                f"{advice().bias} gives corrected values, and {advice().firth} a fit with less bias."
+            ),
             "bias",
         )
 
@@ -98,7 +108,7 @@ def _skew(case: Case, evidence: Evidence) -> Iterator[Finding]:
     if (endless := np.isinf(best[["lower", "upper"]]).any(axis=1)).any():
         yield Finding(
             f"The interval of {quoted(best.index[endless])} has an open end: the data do not limit it on that side, "
-            "however small a standard error may look. Quote the finite end alone.",
+            "however small a standard error may look.",
             "open end",
         )
     lower, upper = evidence.intervals.get("profile", (best["lower"], best["upper"]))
@@ -109,7 +119,7 @@ def _skew(case: Case, evidence: Evidence) -> Iterator[Finding]:
         far, near = ("above", "below") if ratios[row] > 1 else ("below", "above")
         yield Finding(
             f"The likelihood of '{best.index[row]}' is skewed: its profile interval reaches {np.exp(sizes[row]):.2g} "
-            f"times as far {far} the estimate as {near}. No symmetric error bar shows that, so quote the two ends.",
+            f"times as far {far} the estimate as {near}. No symmetric error bar shows that, so both ends are needed.",
             "skew",
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from likelab.comparisons.sentences import Sentence, Writer
 from likelab.inference.confidence.methods import maximum_likelihood
 from likelab.inference.covariances import determined
 from likelab.inference.estimation import estimate
@@ -24,7 +25,11 @@ FALSE_FAILURE = 5e-5
 
 
 class Unavailable(Exception):
-    """A route cannot run on this fit. The message is the reason."""
+    """A route cannot run on this fit."""
+
+    def __init__(self, reason: Writer) -> None:
+        self.reason = Sentence(reason)
+        super().__init__(self.reason)
 
 
 class Check(NamedTuple):
@@ -53,12 +58,12 @@ def monte_carlo_check(name: str, scores: Floats, labels: list[str], margin: floa
     return Check(name, gap, tolerance, f"{labels[place]} is off by {gap:.3g} Monte Carlo errors")
 
 
-class Finding(str):
+class Finding(Sentence):
     """A sentence about a difference that means something. ``kind`` names its sort, such as "coverage"."""
 
     kind: str
 
-    def __new__(cls, sentence: str, kind: str = "") -> "Finding":
+    def __new__(cls, sentence: Writer, kind: str = "") -> "Finding":
         finding = super().__new__(cls, sentence)
         finding.kind = kind
         return finding
@@ -122,9 +127,18 @@ class Case:
         """What each exact check adds to its tolerance, so that rounding alone cannot fail it."""
         return 30 * self.rounding
 
+    @property
+    def on_bound(self) -> bool:
+        return Fit(self.subject).status == "boundary"
+
     def require_maximum(self) -> None:
         if self.subject.solution.cause[0] not in MAXIMA:
-            raise Unavailable(f"the fit is {Fit(self.subject).status}")
+            raise Unavailable(f"the fit's status is {Fit(self.subject).status}")
+
+    def require_likelihood(self) -> None:
+        """For routes that take the likelihood as the whole truth about the data."""
+        if self.problem.design.cluster is not None:
+            raise Unavailable("it would take the rows of a cluster as independent")
 
 
 @dataclass
@@ -140,6 +154,8 @@ class Evidence:
     """The summary of a study at the estimate."""
     replicates: int = 0
     priors: dict[str, str] = field(default_factory=dict)
+    posterior_points: Floats | None = None
+    """The posterior's draws, as coordinates."""
     checks: list[Check] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from likelab.comparisons.checks.evidence import Case, Check, Evidence, Finding, Unavailable, worst
+from likelab.comparisons.sentences import Sentence
 from likelab.inference import least_squares
 from likelab.inference.confidence import methods as interval_methods
 from likelab.inference.confidence import pivots
@@ -13,6 +14,7 @@ from likelab.inference.estimation import derivation
 from likelab.inference.fitted import Fitted, with_quantities
 from likelab.inference.information.observed import finite_differences
 from likelab.inference.optimise import search as solver
+from likelab.inference.optimise.newton import magnitude
 from likelab.inference.optimise.whitening import root_of
 from likelab.inference.results import Fit
 from likelab.inference.solution import MAXIMA, Cause, lengths
@@ -33,7 +35,9 @@ MOST_SEARCH_WORK, MOST_PROFILE_WORK = 2e6, 5e8
 def maximum(case: Case, evidence: Evidence) -> None:
     """Made in every comparison: the fit must have ended at a maximum."""
     fitted = case.maximum
-    if case.subject.solution.cause[0] not in MAXIMA:
+    if case.on_bound:
+        evidence.checks.append(_highest_within_bounds(case))
+    elif case.subject.solution.cause[0] not in MAXIMA:
         evidence.checks.append(_status_check(case))
     elif fitted.solution.ok[0]:
         fixed = np.ones(fitted.solution.z.shape, bool)
@@ -43,9 +47,24 @@ def maximum(case: Case, evidence: Evidence) -> None:
         evidence.checks.append(Check("zero score at the estimate", gap, SAME_ESTIMATE + case.slack, detail))
 
 
+def _highest_within_bounds(case: Case) -> Check:
+    """On a bound the score need not be 0, but no step that is allowed may raise the likelihood."""
+    fitted, layout = case.maximum, case.problem.layout
+    z, errors = fitted.solution.z[0], lengths(np.nan_to_num(fitted.solution.root[0]))
+    steps = np.diag(np.where(errors > 0, errors, np.maximum(magnitude(z), magnitude(layout.start))))
+    sizes = np.outer([-1, 1], 10.0 ** -np.arange(1, 7)).reshape(-1, 1, 1)
+    points = np.clip(z + sizes * steps, layout.low, layout.high).reshape(-1, z.size)
+    values = fitted.objective.take(np.zeros(len(points), int)).value(points)
+    gain, label = max(float(values.max() - fitted.solution.loglik[0]), 0.0), layout.labels[np.argmax(values) % z.size]
+    detail = f"a step in '{label}' raises the log-likelihood by {gain:.3g}" if gain else "every step lowers it"
+    return Check("highest point within the bounds", gain, SAME_HEIGHT + case.slack, detail)
+
+
 def _status_check(case: Case) -> Check:
     fit = Fit(case.subject)
-    return Check("regular maximum", np.inf, 0.0, f"the fit is {fit.status}. {fit.message.rstrip('.')}")
+    return Check(
+        "regular maximum", np.inf, 0.0, Sentence(lambda: f"the fit is {fit.status}. {fit.message.rstrip('.')}")
+    )
 
 
 def analytic(case: Case, evidence: Evidence) -> None:
@@ -53,7 +72,7 @@ def analytic(case: Case, evidence: Evidence) -> None:
     if case.linear:
         _built_in_closed_form(case, evidence)
     elif problem.model.closed_form is None and problem.model.closed_form_cov is None:
-        raise Unavailable(problem.obstacle("closed form"))
+        raise Unavailable(str(problem.obstacle("closed form")))
     if problem.model.closed_form is not None:
         _derived_estimates(case, evidence)
     if problem.model.closed_form_cov is not None:
@@ -160,15 +179,18 @@ def autodiff(case: Case, evidence: Evidence) -> None:
 
 def hessian(case: Case, evidence: Evidence) -> None:
     fitted = case.subject
-    if fitted.solution.cause[0] in MAXIMA and not fitted.solution.ok[0]:
+    if fitted.solution.cause[0] in MAXIMA and not (fitted.solution.ok[0] or case.on_bound):
         evidence.checks.append(_status_check(case))
     errors = fitted.errors(case.hessian_root)[0]
     if np.isnan(errors).all():
-        raise Unavailable(f"the fit is {Fit(fitted).status}, and has no standard errors")
+        raise Unavailable(f"the fit's status is {Fit(fitted).status}, and it has no standard errors")
     evidence.stderrs["hessian"] = errors
     lower, upper = pivots.wald(fitted, case.level)
     evidence.intervals["wald"] = lower[0], upper[0]
-    if fitted.solution.ok[0] and case.problem.dof > 0:
+    if case.problem.design.cluster is not None:
+        evidence.stderrs["cluster"] = fitted.errors()[0]
+        record_default_intervals(case, evidence)
+    elif fitted.solution.ok[0] and case.problem.dof > 0:
         if case.problem.free_noise:
             evidence.stderrs["least-squares"] = fitted.errors()[0]
         robust = interval_methods.table(fitted, case.level, "sandwich", 0, case.seed)
@@ -181,7 +203,7 @@ def numerical(case: Case, evidence: Evidence) -> None:
         raise Unavailable("the fit's own derivatives are finite differences, so this check would not be independent")
     # A search that stalled is examined too, since a wrong hand-written derivative is a common cause.
     if solution.cause[0] not in (Cause.OK, Cause.ON_BOUND, Cause.UNIDENTIFIED, Cause.STALLED):
-        raise Unavailable(f"the fit is {Fit(fitted).status}")
+        raise Unavailable(f"the fit's status is {Fit(fitted).status}")
     objective = determined(fitted)
     if objective.fixed.all():
         raise Unavailable("no parameter has a standard error")
@@ -218,7 +240,7 @@ def profile(case: Case, evidence: Evidence) -> None:
     if not np.isfinite(solution.loglik[0]) or solution.cause[0] == Cause.STALLED:
         raise Unavailable("the likelihood has no known maximum to profile from")
     if problem.cost * problem.size**3 > MOST_PROFILE_WORK:
-        raise Unavailable(f"profiling every parameter of so large a fit takes minutes; {advice().intervals} does it")
+        raise Unavailable(lambda: f"profiling so large a fit takes minutes; {advice().intervals} does it")
     found = interval_methods.table(case.subject, case.level, "profile", 0, case.seed)
     evidence.intervals["profile"] = found.lower, found.upper
     record_default_intervals(case, evidence)

@@ -17,13 +17,14 @@ BUDGET = 2.5e8
 
 def posterior(case: Case, evidence: Evidence) -> None:
     problem, solution = case.problem, case.maximum.solution
+    case.require_likelihood()
     if not np.isfinite(solution.loglik[0]) or solution.cause[0] == Cause.STALLED:
         raise Unavailable("the likelihood has no known maximum to start the sampler from")
     if case.rounding > 1e-4:
         raise Unavailable("the noise is too near the rounding of y to be sampled")
     draws = DRAWS if case.linear else int(min(BUDGET / (problem.cost * problem.size), DRAWS)) // 100 * 100
     if draws < FEWEST_DRAWS:
-        raise Unavailable(f"sampling so large a problem takes minutes; {advice().posterior} does it")
+        raise Unavailable(lambda: f"sampling so large a problem takes minutes; {advice().posterior} does it")
     try:
         result = sample(case.maximum, case.priors, draws, CHAINS, case.seed)
     except ModelError as error:
@@ -33,7 +34,8 @@ def posterior(case: Case, evidence: Evidence) -> None:
     values = with_quantities(problem, result.theta.reshape(-1, problem.size))
     lower, median, upper = np.quantile(values, [(1 - case.level) / 2, 0.5, (1 + case.level) / 2], axis=0)
     evidence.estimates["posterior"], evidence.stderrs["posterior"] = median, values.std(axis=0, ddof=1)
-    evidence.intervals["posterior"], evidence.priors = (lower, upper), result.priors
+    evidence.intervals["posterior"], evidence.priors = (lower, upper), result.priors.descriptions
+    evidence.posterior_points = result.z.reshape(-1, problem.size)
     if draws < DRAWS:
         sentence = f"The posterior was scaled down from {DRAWS:,} to {draws:,} draws a chain, to keep this quick."
         evidence.findings.append(Finding(sentence, "scaled"))

@@ -32,6 +32,12 @@ def refit_cost(problem: Problem) -> float:
     return size * (problem.cost * (130.0 + size + 450 * spills) + 3000.0)
 
 
+def replicate_cost(case: Case) -> float:
+    """That of ``refit_cost``, for the form that replicates have, and with the clusters' errors if there are any."""
+    problem = case.problem.expansion[0]
+    return refit_cost(problem) + (problem.design.cluster is not None) * 50.0 * problem.cost * problem.size**2
+
+
 def source_at_estimate(case: Case) -> Source:
     case.require_maximum()
     if reason := case.problem.obstacle("simulation"):
@@ -43,12 +49,11 @@ def source_at_estimate(case: Case) -> Source:
 
 def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
     """The number of replicates, and the intervals whose coverage can be afforded."""
-    problem, refit = case.problem, refit_cost(case.problem) * (20 if case.subject.adjusted else 1)
+    problem, refit = case.problem.expansion[0], replicate_cost(case) * (20 if case.subject.adjusted else 1)
     profiles = 0.0
     if not case.linear:
         rule = default_rule(case.subject)
-        rows = problem.design.n if problem.design.x is not None else 1
-        expectation = min(rule.nodes, 128) * rows * problem.size * 20 if rule else 0
+        expectation = 10 * problem.size * problem.term.expectation_cost(rule) if rule else 0
         # Without derivatives to follow, each constrained fit is a long search.
         rough = 1 if case.subject.solution.ok[0] else 100
         profiles = len(problem.names) * (2 * refit * rough + expectation)
@@ -58,11 +63,14 @@ def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
         profiles, methods = 0.0, methods if case.linear else ("wald",)
     count = int(min(BUDGET / (refit + profiles), REPLICATES)) // FEWEST * FEWEST
     if not count:
-        raise Unavailable(f"even {FEWEST} refits of so large a problem take minutes; {advice().study} runs them")
+        raise Unavailable(
+            lambda: f"even {FEWEST} refits of so large a problem take minutes; {advice().study} runs them"
+        )
     return count, methods
 
 
 def simulation(case: Case, evidence: Evidence) -> None:
+    case.require_likelihood()
     source, (count, methods) = source_at_estimate(case), _plan(case)
     route = case.subject.route if case.subject.adjusted else route_for(case.problem, "auto")
     analysis = Analysis(case.subject.values[0], source.z, methods, case.level, case.seed, {})
@@ -72,12 +80,11 @@ def simulation(case: Case, evidence: Evidence) -> None:
     evidence.stderrs["simulation"] = summary["sd"].to_numpy()
     evidence.replicates = count
     if count < REPLICATES:
+        alone = ", and to the Wald interval alone," if methods == ("wald",) else ""
         sentence = (
-            f"The simulation was scaled down from {REPLICATES:,} to {count:,} replicates"
-            f"{', and to the Wald interval alone,' if methods == ('wald',) else ''} to keep this comparison quick. "
-            f"{advice().study} runs as many as you ask for."
+            f"The simulation was scaled down from {REPLICATES:,} to {count:,} replicates{alone} to keep this quick."
         )
-        evidence.findings.append(Finding(sentence, "scaled"))
+        evidence.findings.append(Finding(lambda: f"{sentence} {advice().study} runs as many as you ask for.", "scaled"))
     if case.linear and not case.subject.adjusted:
         evidence.checks += [_exact_moments(case, source, count), _exact_coverage(case, run)]
     elif count >= ENOUGH and regularity(case.subject).rule is not None:
@@ -116,7 +123,7 @@ def _exact_coverage(case: Case, run: Run) -> Check:
 
 def _score_moments(case: Case, source: Source, count: int) -> Check:
     """In any regular model the score has mean 0 and variance equal to the information, if sampler and density agree."""
-    problem, root = case.problem, case.subject.solution.root
+    problem, root = source.expanded, case.subject.solution.root
     count = min(count, max(ENOUGH, 20_000_000 // (problem.cost * problem.size)))
     objective = Objective.of(source.expanded, source.draw(0, count)).fixing(np.ones(problem.size, bool))
     local = objective.local(np.tile(source.z, (count, 1)), np.repeat(root, count, axis=0))

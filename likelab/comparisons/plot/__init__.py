@@ -10,7 +10,19 @@ from likelab.comparisons.plot.draws import posterior
 from likelab.comparisons.plot.landscapes import likelihood, profile
 from likelab.comparisons.plot.misfit import residuals
 from likelab.comparisons.plot.palette import COLOURS
+from likelab.comparisons.plot.posterior_checks import predictive
 from likelab.comparisons.plot.ranges import intervals
 from likelab.comparisons.plot.replications import study
 
-__all__ = ["COLOURS", "fit", "intervals", "likelihood", "posterior", "profile", "residuals", "selection", "study"]
+__all__ = [
+    "COLOURS",
+    "fit",
+    "intervals",
+    "likelihood",
+    "posterior",
+    "predictive",
+    "profile",
+    "residuals",
+    "selection",
+    "study",
+]

@@ -5,32 +5,40 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 from scipy.ndimage import median_filter
 
-from likelab.comparisons.plot.canvas import finish, one_panel, whole_ticks
+from likelab.comparisons.checks.statistics import is_series
+from likelab.comparisons.plot.bands import CURVE, CURVE_POINTS, NEW, Bands, curves, grid_over
+from likelab.comparisons.plot.canvas import keyed, sheet_for, whole_ticks
 from likelab.comparisons.plot.distributions import is_discrete, observed_survival, probabilities, simulated_quantiles
-from likelab.comparisons.plot.lettering import label, percent
+from likelab.comparisons.plot.lettering import label, name_rows, percent
 from likelab.comparisons.plot.marks import CROWD, MOST_BINS, along_predictor, bin_edges, bulk, draw_histogram, draw_rows
-from likelab.comparisons.plot.palette import BLUE, SKY, ink, wash
+from likelab.comparisons.plot.palette import BLUE, SKY, Look, ink, series_look, wash
 from likelab.comparisons.plot.subjects import fit_of, joined, status_note
-from likelab.inference.prediction.bands import predict
-from likelab.inference.prediction.mean_curve import MeanCurve
-from likelab.inference.results import Fit
-from likelab.models.arrays import Floats, quietly
-from likelab.models.design import Design
+from likelab.comparisons.plot.views import MOST_GROUPS, View, views_of
+from likelab.models.arrays import Floats
 from likelab.models.errors import ModelError
 from likelab.models.limits import confidence
 
-CURVE_POINTS = 256
-NO_MAXIMUM = ("unbounded", "not-converged")
 NO_MEAN = "The model has no mean to draw."
 
 
-def fit(fit: Fit, *, level: float = 0.95, x: Any = None, covariance: str | None = None, ax: Axes | None = None) -> Axes:
-    """The data and the fitted model, on one panel.
+def fit(
+    fit: Any,
+    *,
+    level: float = 0.95,
+    x: Any = None,
+    covariance: str | None = None,
+    part: str | None = None,
+    ax: Axes | None = None,
+    figure: FigureBase | None = None,
+) -> Any:
+    """The data and the fitted model, with a panel for each response and each part of a joint fit.
 
-    With one predictor: the curve, its band, and the band of a new observation, all from ``lk.predict``. With several:
-    observed against fitted values. With none: a histogram and the density, or for censored rows the survival curve.
+    With one predictor: the curve of each group, its band, and the band of a new observation, all from ``lk.predict``.
+    With several: observed against fitted values. With none: a histogram and the density, or for censored rows the
+    survival curve. Complex data lie in their plane. A comparison gets only the bands that it has found to cover.
 
     Parameters
     ----------
@@ -42,18 +50,20 @@ def fit(fit: Fit, *, level: float = 0.95, x: Any = None, covariance: str | None 
         Where to draw the curve, if not just across the data.
     covariance
         As in ``lk.predict``. A named covariance gives a symmetric band, which is quicker than a profile band.
-    ax
-        The Axes to draw on. By default a new pyplot figure is made.
+    part
+        The one part or response to draw.
+    ax, figure
+        One Axes, for a single panel; or an empty Figure or SubFigure. By default a new pyplot figure is made.
 
     Returns
     -------
-    Axes
-        The panel.
+    Axes or Figure
+        The figure if ``figure`` was given or there are several panels. Otherwise the Axes.
 
     Raises
     ------
     ModelError
-        If ``x`` is given for a fit that has no predictor, or several.
+        If ``x`` is given for a fit that has no predictor, or several; or ``ax`` is given for several panels.
     DataError
         If ``x`` cannot be read as the fitted one was.
 
@@ -63,108 +73,110 @@ def fit(fit: Fit, *, level: float = 0.95, x: Any = None, covariance: str | None 
     >>> lk.plot.fit(fit, x=np.linspace(1896, 2032)).get_xlabel()
     'year'
     """
-    fit, level = fit_of(fit), confidence(level)
-    design = fit.problem.design
-    if x is not None and len(design.columns) != 1:
-        raise ModelError(f"x= places a curve, which needs a fit with one predictor; this has {len(design.columns)}.")
-    if len(design.columns) == 1:
-        table = _predictions(fit, x, level, covariance)
-        note = _draw_curve(ax := one_panel(ax), fit, table, level)
-    elif design.columns:
-        note = _draw_against_fitted(ax := one_panel(ax), fit)
-    elif design.yerr is not None:
-        note = _draw_weighted_mean(ax := one_panel(ax), fit, level, covariance)
-    else:
-        note = _draw_distribution(ax := one_panel(ax), fit)
-    return finish(ax, joined(status_note(fit), note))
+    views, level = views_of(fit, part), confidence(level)
+    counts = [len(view.panel.predictors) for view in views if not view.panel.measured]
+    if x is not None and 1 not in counts:
+        raise ModelError(f"x= places a curve, which needs a fit with one predictor; this has {max(counts, default=0)}.")
+    # Both parts of complex data go on one panel, unless just one was asked for.
+    wholes = [[other for other in views if other.panel.design is view.panel.design] for view in views]
+    panels = [own if view.panel.design.is_complex else [view] for view, own in zip(views, wholes, strict=True)]
+    panels = [own for view, own in zip(views, panels, strict=True) if own[0] is view]
+
+    # Everything that can be refused is computed before a figure is made.
+    bands = [Bands.of(own[0], level, covariance) for own in panels]
+    tables: dict[str | None, Any] = {}
+    for (view, *_), own in zip(panels, bands, strict=True):
+        if _has_curves(view) and view.panel.part not in tables:
+            has_mean = x is not None or not np.isnan(view.means).all()
+            tables[view.panel.part] = curves(view, x, own) if has_mean else None
+
+    titles = [own[0].panel.part or "" for own in panels]
+    sheet = sheet_for(titles, ax, figure, alone=len(panels) == 1, height=3.6 if len(panels) == 1 else 2.8)
+    notes = [
+        _draw(panel, own, own_bands, tables.get(own[0].panel.part))
+        for panel, own, own_bands in zip(sheet.axes, panels, bands, strict=True)
+    ]
+    return sheet.finish(joined(status_note(fit_of(fit)), *dict.fromkeys(notes)))
 
 
-def _predictions(fit: Fit, x: Any, level: float, covariance: str | None) -> pd.DataFrame | None:
-    """The predictions, in the order of the predictor. None if the model has no mean."""
-
-    def table_at(points: Any) -> pd.DataFrame:
-        if fit.status not in NO_MAXIMUM:
-            return predict(fit, points, level=level, covariance=covariance).sort_index()
-        # A band is measured from a maximum. Naming a covariance saves the search for one that would be dropped.
-        return predict(fit, points, covariance="hessian").sort_index()[["mean"]]
-
-    (column,) = fit.problem.design.columns.values()
-    if x is not None:
-        return table_at(x)
-    if np.isnan(fit.residuals).all():
-        return None
-    try:
-        table = table_at(_grid_over(column, CURVE_POINTS))
-    except ModelError:
-        # One row's mean depends on the others, so the curve exists only at the fitted rows.
-        return table_at(None)
-    if not fit.model.returns_mean and "obs_lower" in table:
-        # These ends are simulated at each point afresh, and would look ragged.
-        table[["obs_lower", "obs_upper"]] = median_filter(table[["obs_lower", "obs_upper"]], (9, 1), mode="nearest")
-    return table if fit.n < CURVE_POINTS or fit.problem.basis else _refined(fit, table, _grid_over(column, CROWD))
+def _has_curves(view: View) -> bool:
+    return len(view.panel.predictors) == 1 and len(view.groups) <= MOST_GROUPS
 
 
-def _grid_over(column: Floats, count: int) -> Floats:
-    """Even steps, and more where the data crowd, as doses and concentrations do near 0."""
-    even = np.linspace(column.min(), column.max(), count - count // 4)
-    return np.union1d(even, np.quantile(column, np.linspace(0, 1, count // 4)))
+def _draw(ax: Axes, views: list[View], bands: Bands, tables: list[list[pd.DataFrame]] | None) -> str:
+    view = views[0]
+    panel = view.panel
+    if panel.measured:
+        return _draw_measurements(ax, view)
+    if len(views) == 2:
+        return _draw_complex_plane(ax, view, views[1], tables)
+    if _has_curves(view):
+        return _draw_curves(ax, view, tables, bands)
+    if panel.columns:
+        return _draw_against_fitted(ax, view)
+    if panel.design.has_errors or panel.design.responses or (panel.part is None and is_series(view.fit.problem)):
+        return _draw_by_row(ax, view, bands)
+    return _draw_distribution(ax, view)
 
 
-@quietly
-def _refined(fit: Fit, table: pd.DataFrame, grid: Floats) -> pd.DataFrame:
-    """Many rows can show a narrow peak. The mean is cheap to take finely, and the bands keep their distance from it."""
-    mean = MeanCurve(fit.fitted).at(fit.problem.design.new_predictors(grid))[0]
-    return pd.DataFrame({end: mean + np.interp(grid, table.index, table[end] - table["mean"]) for end in table}, grid)
+def _looks(view: View) -> list[Look | None]:
+    groups = view.groups
+    return [series_look(k, group.name) for k, group in enumerate(groups)] if groups[0].labels else [None]
 
 
-def _draw_curve(ax: Axes, fit: Fit, table: pd.DataFrame | None, level: float) -> str:
-    design = fit.problem.design
-    (column,) = design.columns.values()
-    draw_rows(ax, along_predictor(ax, design, column), fit.y, design.censored, _error_bars(fit), "data")
-    label(ax, y=design.y_name)
-    if table is None:
-        return _draw_median(ax, fit, column, level)
+def _draw_groups(ax: Axes, view: View, x: Any) -> None:
+    """The rows, in their group's colour if there are few enough groups."""
+    if len(groups := view.groups) > MOST_GROUPS:
+        return draw_rows(ax, x, view.rows, "data")
+    for group, look in zip(groups, _looks(view), strict=True):
+        draw_rows(ax, x[group.members], view.rows.take(group.members), None if look else "data", look)
+        if look:
+            keyed(ax.plot([], [], linewidth=1.8 * _has_curves(view), **look.style)[0], group.name)
+
+
+def _draw_curves(ax: Axes, view: View, tables: list[list[pd.DataFrame]] | None, bands: Bands) -> str:
+    panel = view.panel
+    (column,) = panel.predictors.values()
+    _draw_groups(ax, view, along_predictor(ax, panel, column))
+    label(ax, y=panel.y_name)
+    if tables is None:
+        return NO_MEAN if panel.factors else _draw_median(ax, view, column, bands.level)
     # A new observation of a yes or no is either, which is not worth a band.
-    is_binary = np.isin(fit.y, (0, 1)).all() and is_discrete(fit)
-    _draw_bands(ax, along_predictor(ax, design, table.index.to_numpy()), table, level, with_new=not is_binary)
+    is_binary = np.isin(view.y, (0, 1)).all() and is_discrete(view)
+    for own, look in zip(tables, _looks(view), strict=True):
+        table = own[panel.response].drop(columns=NEW if is_binary or look else [], errors="ignore")
+        _draw_bands(ax, along_predictor(ax, panel, table.index.to_numpy()), table, bands, look)
     if is_binary:
         ax.set_yticks(np.linspace(0, 1, 5))
-    if fit.status != "ok":
-        _keep_to(ax, np.append(fit.y, table["mean"]))
-    return ""
+    if view.fit.status != "ok":
+        _keep_to(ax, np.concatenate([view.y, *(own[panel.response]["mean"] for own in tables)]))
+    return joined(bands.note, "The curve is the mean before truncation." * (panel.design.window is not None))
 
 
-def _draw_median(ax: Axes, fit: Fit, column: Floats, level: float) -> str:
+def _draw_median(ax: Axes, view: View, column: Floats, level: float) -> str:
     """For a model with no mean, such as a line with Cauchy noise."""
-    design, grid = fit.problem.design, _grid_over(column, CURVE_POINTS)
+    design, grid = view.panel.design, grid_over(column, CURVE_POINTS)
     try:
-        ends = simulated_quantiles(fit, design.new_predictors(grid), [(1 - level) / 2, 0.5, (1 + level) / 2])
+        ends = simulated_quantiles(view, design.new_predictors(grid), [(1 - level) / 2, 0.5, (1 + level) / 2])
     except ModelError:
         return NO_MEAN
-    x, (low, middle, high) = along_predictor(ax, design, grid), median_filter(ends, (1, 9), mode="nearest")
+    x, (low, middle, high) = along_predictor(ax, view.panel, grid), median_filter(ends, (1, 9), mode="nearest")
     ax.plot(x, middle, color=BLUE, linewidth=1.8, label="fitted median", zorder=3)
     ax.fill_between(x, low, high, color=SKY, alpha=0.22, linewidth=0, label=f"central {percent(level)}, as fitted")
     return ""
 
 
-def _error_bars(fit: Fit) -> Floats | None:
-    design = fit.problem.design
-    if design.yerr is None or not design.rescale:
-        return design.yerr
-    return design.yerr * (fit.estimate.iloc[-1] if fit.problem.has_noise else fit.problem.fixed_noise)
-
-
-def _draw_bands(ax: Axes, x: Any, table: pd.DataFrame, level: float, with_new: bool) -> None:
-    def band(columns: list[str], subject: str, **look: Any) -> None:
+def _draw_bands(ax: Axes, x: Any, table: pd.DataFrame, bands: Bands, look: Look | None = None) -> None:
+    def band(columns: list[str], subject: str, **style: Any) -> None:
         ends = table.reindex(columns=columns).to_numpy().T
         if np.isfinite(ends).all(axis=0).any():
-            name = f"{percent(level)} band of {subject}"
-            ax.fill_between(x, *ends, label=name, linewidth=0, rasterized=len(table) > CROWD, **look)
+            name = f"{percent(bands.level)} {bands.kind} of {subject}"
+            ax.fill_between(x, *ends, label=name, linewidth=0, rasterized=len(table) > CROWD, **style)
 
-    ax.plot(x, table["mean"].to_numpy(), color=BLUE, linewidth=1.8, label="fit", zorder=3)
-    band(["lower", "upper"], "the curve", color=BLUE, alpha=0.3, zorder=1.5)
-    if with_new:
-        band(["obs_lower", "obs_upper"], "a new observation", color=SKY, alpha=0.22, zorder=1)
+    colour = look.colour if look else BLUE
+    ax.plot(x, table["mean"].to_numpy(), color=colour, linewidth=1.8, label=None if look else "fit", zorder=3)
+    band(CURVE, "each curve" if look else "the curve", color=colour, alpha=0.2 if look else 0.3, zorder=1.5)
+    band(NEW, "a new observation", color=SKY, alpha=0.22, zorder=1)
 
 
 def _keep_to(ax: Axes, values: Floats) -> None:
@@ -175,52 +187,93 @@ def _keep_to(ax: Axes, values: Floats) -> None:
         ax.set_ylim(max(bottom, 2 * low - high), min(top, 2 * high - low))
 
 
-def _draw_against_fitted(ax: Axes, fit: Fit) -> str:
-    design, means = fit.problem.design, fit.y - fit.residuals
+def _draw_complex_plane(ax: Axes, real: View, imaginary: View, tables: list[list[pd.DataFrame]] | None) -> str:
+    ringed = np.isin(real.panel.observations, real.outliers) | np.isin(imaginary.panel.observations, real.outliers)
+    rows = imaginary.rows._replace(xerr=real.rows.yerr, outliers=ringed)
+    if tables is None:
+        draw_rows(ax, real.y, rows, "data")
+        ax.plot(real.means, imaginary.means, "+", color=BLUE, label="fit", zorder=3)
+    for own, group, look in zip(tables or (), real.groups, _looks(real), strict=False):
+        draw_rows(ax, real.y[group.members], rows.take(group.members), None if look else "data", look)
+        line = ax.plot(own[0]["mean"], own[1]["mean"], color=look.colour if look else BLUE, linewidth=1.8, zorder=3)
+        keyed(line[0], group.name or "fit")
+    label(ax, real.panel.y_name, imaginary.panel.y_name)
+    ax.set_aspect("equal", adjustable="box")
+    return ""
+
+
+def _draw_measurements(ax: Axes, view: View) -> str:
+    """Each outside measurement's distance from the fit, since their units differ."""
+    fitted, places = view.fit.fitted, np.arange(len(view.y))
+    pulls = fitted.objective.residuals(fitted.solution.z)[0, view.panel.observations]
+    ax.axvline(0, color=BLUE, linewidth=1.8, label="fit")
+    ax.hlines(places, pulls - 1, pulls + 1, color=ink(ax), linewidth=0.8)
+    ax.plot(pulls, places, "o", color=ink(ax), markersize=4.5)
+    ax.set_xlim(np.array([-1, 1]) * max(np.nan_to_num(np.abs(pulls)).max() + 1.3, 3))
+    name_rows(ax, [] if view.panel.design.labels is None else view.panel.design.labels)
+    label(ax, x="(measured − fitted) / error")
+    return ""
+
+
+def _draw_against_fitted(ax: Axes, view: View) -> str:
+    means, name = view.means, view.panel.y_name
     has_mean = np.isfinite(means).any()
-    draw_rows(ax, means if has_mean else np.arange(fit.n), fit.y, design.censored, _error_bars(fit), "data")
-    label(ax, f"fitted {design.y_name}" if has_mean else "row", design.y_name)
+    _draw_groups(ax, view, means if has_mean else np.arange(len(means)))
+    label(ax, f"fitted {name}" if has_mean else "row", name)
     if not has_mean:
         return NO_MEAN
     ends = [means[np.isfinite(means)].min(), means[np.isfinite(means)].max()]
-    ax.plot(ends, ends, color=BLUE, linewidth=1.8, label="observed = fitted", zorder=3)
+    ax.plot(
+        ends, ends, color=ink(ax) if view.panel.factors else BLUE, linewidth=1.5, label="observed = fitted", zorder=3
+    )
     return ""
 
 
-def _draw_weighted_mean(ax: Axes, fit: Fit, level: float, covariance: str | None) -> str:
-    design, table = fit.problem.design, predict(fit, level=level, covariance=covariance)
-    rows: Floats = np.arange(fit.n, dtype=float)
-    draw_rows(ax, rows, fit.y, design.censored, _error_bars(fit), "data")
-    if len(table) == 1:
-        rows, table = np.array([-0.5, fit.n - 0.5]), table.iloc[[0, 0]]
-    _draw_bands(ax, rows, table, level, with_new=False)
-    label(ax, "row", design.y_name)
+def _draw_by_row(ax: Axes, view: View, bands: Bands) -> str:
+    rows: Floats = np.arange(len(view.y), dtype=float)
+    draw_rows(ax, rows, view.rows, "data")
+    label(ax, "row", view.panel.y_name)
     whole_ticks(ax)
-    return ""
+    if np.isnan(view.means).all():
+        return NO_MEAN
+    table = bands.at(view, None)[view.panel.response].drop(columns=NEW, errors="ignore")
+    if len(table) == 1:
+        rows, table = np.array([-0.5, len(rows) - 0.5]), table.iloc[[0, 0]]
+    _draw_bands(ax, rows, table, bands)
+    return bands.note
 
 
-def _draw_distribution(ax: Axes, fit: Fit) -> str:
-    y, design, discrete = fit.y, fit.problem.design, is_discrete(fit)
-    means = y - fit.residuals
-    edges = _whole_edges(bulk(y)) if discrete else bin_edges(y if design.censored is not None else bulk(y))
-    margin = 0.0 if discrete or design.censored is not None else (0.1 + 2 / fit.n) * np.ptp(edges)
-    grid = np.linspace(edges[0] - margin, edges[-1] + margin, CURVE_POINTS)
+def _draw_distribution(ax: Axes, view: View) -> str:
+    rows, design, discrete = view.rows, view.panel.design, is_discrete(view)
+    if np.isfinite(view.means).all() and np.ptp(view.means) > 1e-9 * np.abs(rows.y).max():
+        return _draw_against_fitted(ax, view)
+    window = None if design.window is None else (design.window[0].min(), design.window[1].max())
+    # Rows that were seen in different windows make no one histogram.
+    incomplete = rows.side is not None or (
+        design.window is not None and bool(np.ptp(np.arctan(design.window), 1).any())
+    )
+    y = rows.y if rows.counts is None else rows.y[rows.counts > 0]
+    y = y if rows.upper is None else np.append(y, rows.upper)
+    edges = _whole_edges(bulk(y)) if discrete else bin_edges(y if incomplete else bulk(y))
+    margin = 0.0 if discrete or incomplete else (0.1 + 2 / len(y)) * np.ptp(edges)
+    low, high = window or (-np.inf, np.inf)
+    grid = np.linspace(max(edges[0] - margin, low), min(edges[-1] + margin, high), CURVE_POINTS)
     grid = np.unique(np.clip(np.rint(grid), y.min(), None)) if discrete else grid
     try:
-        heights = probabilities(fit, Design(len(grid)), grid, side=int(design.censored is not None))
+        heights = probabilities(view, grid, incomplete, window)
     except ModelError:
         # The model holds a column of its own, so the rows share no distribution.
-        return _draw_against_fitted(ax, fit)
-    if np.isfinite(means).all() and np.ptp(means) > 1e-9 * np.abs(y).max():
-        return _draw_against_fitted(ax, fit)
-    if design.censored is not None:
-        values, above = observed_survival(y, design.censored)
-        ax.step(values, above, where="post", color=ink(ax), label="data, allowing for censoring")
+        return _draw_against_fitted(ax, view)
+    if incomplete:
+        sides = np.zeros(len(rows.y)) if rows.side is None else rows.side
+        values, above = observed_survival(rows.y, sides, rows.upper, rows.counts, design.window)
+        allowed = " and ".join(["censoring"] * (rows.side is not None) + ["truncation"] * (window is not None))
+        ax.step(values, above, where="post", color=ink(ax), label=f"data, allowing for {allowed}")
         ax.plot(grid, heights, color=BLUE, linewidth=1.8, label="fit", drawstyle="steps-post" if discrete else None)
         ax.set(yticks=np.linspace(0, 1, 6), ylim=(0, 1.02))
         label(ax, design.y_name, "share above")
         return ""
-    bars = draw_histogram(ax, y, edges, fill=True, color=wash(ax), label="data")
+    bars = draw_histogram(ax, rows.y, edges, rows.counts, fill=True, color=wash(ax), label="data")
     marker = "o" if discrete and len(grid) <= MOST_BINS else None
     ax.plot(grid, heights, color=BLUE, linewidth=0 if marker else 1.8, marker=marker, label="fit")
     # A density with a pole would flatten the histogram.
@@ -229,7 +282,7 @@ def _draw_distribution(ax: Axes, fit: Fit) -> str:
     if discrete:
         whole_ticks(ax)
     beyond = int(((y < edges[0]) | (y > edges[-1])).sum())
-    return f"Not shown: {beyond:,} far out, of {fit.n:,} rows from {y.min():.4g} to {y.max():.4g}." if beyond else ""
+    return f"Not shown: {beyond:,} far out, of {len(y):,} rows from {y.min():.4g} to {y.max():.4g}." if beyond else ""
 
 
 def _whole_edges(y: Floats) -> Floats:

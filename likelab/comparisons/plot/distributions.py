@@ -1,77 +1,96 @@
-"""The fitted distribution of the response, as plots need it: its density, its tails, and quantile residuals."""
+"""The fitted distribution of the response, as plots need it: its density, its tails and its quantiles."""
 
 import dataclasses
 
 import numpy as np
 
-from likelab.inference.fitted import Fitted
+from likelab.comparisons.plot.views import View
 from likelab.inference.optimise.objective import row_values
 from likelab.inference.resampling.replicates import generator, sampled
-from likelab.inference.results import Fit
-from likelab.models.arrays import Floats, Ints, float64, quietly
+from likelab.models.arrays import Floats, float64, quietly
 from likelab.models.design import Design, Predictors
-from likelab.models.response import Response
+from likelab.models.problem import Problem
+from likelab.models.response import ABOVE, BELOW, BETWEEN, Response
 
 DRAWS = 10_000
 
 
 @float64
-def is_discrete(fit: Fit) -> bool:
-    problem = fit.problem
+def is_discrete(view: View) -> bool:
+    problem = view.fit.problem
     if problem.model.returns_mean:
         return False
     if not problem.model.states_support:
         # A bare log-density does not say, so the data must.
-        return bool((fit.y % 1 == 0).all())
-    return bool(np.all(problem.term.support(fit.fitted.solution.z[0])[2]))
+        return bool((view.y % 1 == 0).all())
+    discrete = problem.term.support(view.fit.fitted.solution.z[0])[2]
+    return bool(np.broadcast_to(discrete, problem.design.n)[view.panel.observations].all())
+
+
+def _on(view: View, design: Design) -> Problem:
+    """The panel's own model on other rows."""
+    part = view.panel.part
+    return view.fit.problem.on(design if part is None else dataclasses.replace(design, parts={part: design}))
 
 
 @quietly
-def probabilities(fit: Fit, design: Design, y: Floats, side: int = 0) -> Floats:
-    """On each row of ``design``: the density at ``y``, or with ``side`` 1 or -1 the chance of lying above or below."""
-    response = Response(y, np.full(design.n, float(side)) if side else None)
-    problem = fit.problem.on(dataclasses.replace(design, censoring=response if side else None))
-    return np.exp(row_values(problem.term, fit.fitted.solution.z, problem.for_kernels(response[None]))[0])
-
-
-def quantile_residuals(fit: Fit, rows: Ints, seed: int) -> Floats:
-    """Those of some rows."""
-    fitted = fit.fitted
-    if len(rows) < fit.problem.design.n:
-        fitted = Fitted(
-            fit.problem.on(fit.problem.design.take(rows)), fitted.response[:, rows], fitted.solution, fit.method
-        )
-    return fitted.objective.residuals(fitted.solution.z, seed)[0]
-
-
-def simulated_quantiles(fit: Fit, x: Predictors, shares: list[float]) -> Floats:
-    """A row for each share: that quantile of the fitted distribution at each ``x``."""
-    problem = fit.problem.on(fit.problem.design.at(x))
-    problem.require("simulation", "A quantile")
-    drawn = sampled(problem, np.repeat(fit.fitted.solution.z, DRAWS, axis=0), generator(0))
-    return np.quantile(drawn, shares, axis=0)
-
-
-def observed_survival(y: Floats, sides: Floats) -> tuple[Floats, Floats]:
-    """The distinct values, and the share of the population above each, from rows censored on either side.
-
-    This is Turnbull's (1974) self-consistent estimate, which with one side censored is Kaplan and Meier's.
-    """
-    values, place = np.unique(y, return_inverse=True)
-    # Cell 2k + 1 is the k-th value itself, and the even cells are the gaps around the values.
-    cells = 2 * len(values) + 1
-    seen, from_here_up, from_here_down = (
-        np.bincount(2 * place[sides == side] + 1 + side, minlength=cells) for side in (0, 1, -1)
+def probabilities(view: View, y: Floats, above: bool, window: tuple[float, float] | None) -> Floats:
+    """For a model with no x: the density at each ``y``, or the chance of lying above it, given the window."""
+    response = Response(y, np.full(len(y), float(ABOVE)) if above else None)
+    ends = None if window is None else (np.full(len(y), window[0]), np.full(len(y), window[1]))
+    design = dataclasses.replace(
+        view.panel.design.at(None), n=len(y), censoring=response if above else None, window=ends
     )
-    possible = seen > 0
-    possible[[0, -1]] = True
-    # A gap can hold mass only between a row censored from below it and one censored from above.
-    possible[::2] |= (from_here_up[::2] > 0) & (from_here_down.sum() > 0)
-    mass = possible / possible.sum()
+    problem = _on(view, design)
+    return np.exp(row_values(problem.term, view.fit.fitted.solution.z, problem.for_kernels(response[None]))[0])
+
+
+def simulated_quantiles(view: View, x: Predictors, shares: list[float]) -> Floats:
+    """A row for each share: that quantile of the fitted distribution at each ``x``."""
+    problem = _on(view, view.panel.design.at(x))
+    problem.require("simulation", "A quantile")
+    drawn = sampled(problem, np.repeat(view.fit.fitted.solution.z, DRAWS, axis=0), generator(0))
+    return np.quantile(view.panel.own(drawn.T), shares, axis=1)
+
+
+def observed_survival(
+    y: Floats,
+    sides: Floats,
+    upper: Floats | None = None,
+    counts: Floats | None = None,
+    window: tuple[Floats, Floats] | None = None,
+) -> tuple[Floats, Floats]:
+    """The distinct values, and the share of the population above each, from censored and truncated rows.
+
+    This is Turnbull's (1976) self-consistent estimate, which with one side censored is Kaplan and Meier's.
+    """
+    upper, counts = y if upper is None else upper, np.ones(len(y)) if counts is None else counts
+    low, high = (np.full(len(y), -np.inf), np.full(len(y), np.inf)) if window is None else window
+    ends = np.concatenate([y, upper, low, high])
+    values = np.unique(ends[np.isfinite(ends)])
+    cells = 2 * len(values) + 1
+
+    def cell(at: Floats) -> np.ndarray:
+        """Cell 2k + 1 is the k-th value itself, and the even cells are the gaps around the values."""
+        return np.searchsorted(values, at) + np.searchsorted(values, at, side="right")
+
+    first = np.where(sides == BELOW, cell(low), cell(y) + np.isin(sides, (ABOVE, BETWEEN)))
+    last = np.where(sides == ABOVE, cell(high), cell(upper) - (sides == BELOW))
+
+    def claims(first: np.ndarray, last: np.ndarray, mass: Floats) -> Floats:
+        """For each cell, the sum over the ranges that hold it of their counts over their probability."""
+        below = np.append(0.0, np.cumsum(mass))
+        weights = counts / (below[last + 1] - below[first]).clip(1e-12)
+        return np.cumsum(np.bincount(first, weights, cells + 1) - np.bincount(last + 1, weights, cells + 1))[:-1]
+
+    # Mass can lie only where the start of a range is followed by an end, with no other start or end between them.
+    starts, stops = np.unique(first), np.unique(last)
+    following = stops[np.searchsorted(stops, starts)]
+    mass = np.zeros(cells)
+    mass[following] = 1 / len(set(following))
     for _ in range(2000):
-        upper_claims = np.cumsum(from_here_up / np.cumsum(mass[::-1])[::-1].clip(1e-300))
-        lower_claims = np.cumsum((from_here_down / np.cumsum(mass).clip(1e-300))[::-1])[::-1]
-        previous, mass = mass, (seen + mass * (upper_claims + lower_claims)) / len(y)
-        if np.abs(mass - previous).sum() < 1e-6:
+        ratio = claims(first, last, mass).clip(0) / claims(cell(low), cell(high), mass).clip(1e-300)
+        previous, mass = mass, mass * ratio / (mass @ ratio)
+        if np.abs(mass - previous).sum() < 1e-7:
             break
     return values, 1 - np.cumsum(mass)[1::2]

@@ -23,13 +23,13 @@ from likelab.models.parameters import labels_of
 KINDS = ("marginal", "trace", "rank")
 
 
-def _is_tree(value: Any) -> bool:
+def is_tree(value: Any) -> bool:
     return hasattr(getattr(value, "posterior", None), "data_vars")
 
 
 def draws_of(tree: Any, names: Sequence[str] | None = None) -> dict[str, Floats]:
     """Chains x draws for each row of a tree's posterior, or for the named ones."""
-    if not _is_tree(tree):
+    if not is_tree(tree):
         raise ModelError(f"Expected the result of lk.posterior, not {type(tree).__name__}.")
     draws: dict[str, Floats] = {}
     for name, variable in tree.posterior.data_vars.items():
@@ -88,9 +88,9 @@ def posterior(
     >>> ax = lk.plot.posterior(lk.posterior(fit), "w1", fit=fit)
     """
     one_of("kind", kind, KINDS)
-    if _is_tree(names):
+    if is_tree(names):
         posterior, names = names, None
-    tree, fit = (source, None if fit is None else fit_of(fit)) if _is_tree(source) else (posterior, fit_of(source))
+    tree, fit = (source, None if fit is None else fit_of(fit)) if is_tree(source) else (posterior, fit_of(source))
     if tree is not None and priors is not None:
         raise ModelError("This posterior is sampled already, so priors= cannot change it. Give the fit alone.")
     if tree is None:

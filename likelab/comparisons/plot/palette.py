@@ -28,9 +28,12 @@ METHODS = {
     "auto": Look(BLUE, "o", "default"),
     "exact": Look(BLUE, "D", "exact"),
     "rstar": Look(INDIGO, "P", "r*"),
+    "calibrated": Look(INDIGO, "h", "calibrated"),
+    "cluster": Look(BLUE, "8", "cluster"),
     "sandwich": Look(ORANGE, "v", "sandwich"),
     "bootstrap": Look(SKY, "X", "bootstrap"),
     "posterior": Look(PURPLE, "p", "posterior"),
+    "best": Look(WINE, "*", "to quote"),
 }
 COLOURS = MappingProxyType(
     {method: look.colour for method, look in METHODS.items()}

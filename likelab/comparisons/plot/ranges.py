@@ -43,7 +43,8 @@ def intervals(
     """The intervals of a fit, by several methods: a panel for each name.
 
     An arrow is an end that does not exist, and a question mark one that could not be computed. On ``ax``, or past
-    twelve names, the names share one panel, each scaled by its own intervals.
+    twelve names, the names share one panel, each scaled by its own intervals. For a comparison, the last interval is
+    the one to quote.
 
     Parameters
     ----------
@@ -106,6 +107,8 @@ def _ranges_of(source: Any, level: float | None, methods: Names) -> Ranges:
         estimate = values.reindex(table.index)
         # Only a Wald interval is tried for every row. Another method's NaN is a row that it was not used for.
         ends = {m: table[m] if m == "wald" else table[m].dropna(how="all") for m in table.columns.unique(0)}
+        if getattr(source, "best", None) is not None:
+            ends["best"] = source.best
     shown = chosen(methods, list(ends))[0]
     return Ranges(estimate, {method: ends[method] for method in shown}, fit, getattr(source, "level", None))
 
@@ -124,7 +127,7 @@ def _computed(fit: Fit, level: float, methods: Names) -> Ranges:
                 ends[name] = ends[name].combine_first(part) if name in ends else part
     if not ends:
         raise ModelError("methods must name at least one method of lk.intervals.")
-    ordered = {method: ends[method] for method in METHODS if method in ends}
+    ordered = {method: ends[method] for method in (*METHODS, *ends) if method in ends}
     return Ranges(table["estimate"], ordered, fit, level)
 
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
 
-from likelab.inference.bayes.priors import priors_for
+from likelab.inference.bayes.priors import Priors, log_prior_by_element, priors_for
 from likelab.inference.bayes.reparameterisation import Space, space_for, whitened_by
 from likelab.inference.confidence.methods import maximum_likelihood
 from likelab.inference.fitted import Fitted, with_quantities
-from likelab.inference.resampling.replicates import generator
+from likelab.inference.resampling.replicates import generator, replicated
 from likelab.inference.results import Fit, checked
 from likelab.inference.runtime.alerts import warn_user
 from likelab.inference.runtime.batching import compiled, in_parallel, kernel
@@ -24,9 +24,10 @@ from likelab.models.arrays import Array, Floats, quietly
 from likelab.models.errors import ModelError
 from likelab.models.limits import MAX_CHAINS, MAX_DRAWS, MAX_VALUES, whole_number
 from likelab.models.parameters import split
+from likelab.models.problem import Problem
 from likelab.models.response import Response
 
-# The pointwise log-likelihood is left out when it would have more values than this.
+# The pointwise log-likelihood and the predictive draws are left out when each would have more values than this.
 MOST_POINTWISE = 50_000_000
 STATISTICS = ("diverging", "n_steps", "acceptance_rate", "energy", "lp", "step_size")
 
@@ -104,7 +105,7 @@ class Draws(NamedTuple):
     theta: Floats
     statistics: Floats
     health: Health
-    priors: dict[str, str]
+    priors: Priors
 
 
 def effective_size(values: Floats) -> Floats:
@@ -162,24 +163,58 @@ def sample(fitted: Fitted, priors: Mapping[str, Any] | None, draws: int, chains:
         if health.good:
             break
         space, starts = whitened_by(space, points)
-    return Draws(z, theta, statistics, health, chosen.descriptions)
+    return Draws(z, theta, statistics, health, chosen)
 
 
 def posterior(
     fit: Fit, *, priors: Mapping[str, Any] | None = None, draws: int = 1000, chains: int = 4, seed: int = 0
 ) -> Any:
-    """Sample the posterior with NUTS. Returns an ArviZ ``DataTree``, and warns if the chains are not healthy.
+    """Sample the posterior with NUTS, and warn if the chains are not healthy.
 
-    ``priors`` maps names to NumPyro distributions. In a linear model the other weights are flat and ``sigma`` has the
-    prior ``1 / sigma``. Elsewhere an unnamed parameter gets a wide proper prior scaled from the fit. The tree's
-    ``attrs`` record every prior, as JSON, with ``r_hat``, ``ess`` and ``divergences``.
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``.
+    priors
+        NumPyro distributions, by name. In a linear model the other weights are flat and ``sigma`` has the prior
+        ``1 / sigma``. Elsewhere an unnamed parameter gets a wide proper prior scaled from the fit.
+    draws, chains
+        The number of draws in each chain, and of chains.
+    seed
+        The same seed gives the same draws.
+
+    Returns
+    -------
+    DataTree
+        In ArviZ's form, with ``posterior``, ``sample_stats``, ``observed_data``, ``log_likelihood``, ``log_prior`` and
+        ``posterior_predictive``. Its ``attrs`` have the priors, as JSON, and ``r_hat``, ``ess`` and ``divergences``.
+
+    Raises
+    ------
+    ModelError
+        If a prior names no parameter or gives the estimate no weight, or the likelihood has no finite maximum.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
+    >>> tree = lk.posterior(fit)
+    >>> round(float(tree["posterior"]["w1"].mean()), 3)
+    -0.013
     """
     draws, chains = whole_number("draws", draws, 20, MAX_DRAWS), whole_number("chains", chains, 1, MAX_CHAINS)
     whole_number("draws x chains x parameters", draws * chains * checked(fit).problem.size, 1, MAX_VALUES // 10)
     result = sample(fit.fitted, priors, draws, chains, seed)
     if not (health := result.health).good:
         warn_user(f"The chains are not healthy: {health}. Give narrower priors or bounds, or take more draws.")
+    if fit.problem.design.cluster is not None:
+        warn_user("The posterior takes the rows of a cluster as independent, so it may be far too narrow.")
     return as_tree(fit.fitted, result, seed)
+
+
+def predictive(problem: Problem, z: Floats, seed: int) -> Floats:
+    """A data set from each point, censored as the data are, and with each row repeated as often as it counts."""
+    problem = problem.expansion[0]
+    return replicated(problem, z, generator(seed, 1)).values + (problem.baseline if problem.linear else 0.0)
 
 
 def as_tree(fitted: Fitted, result: Draws, seed: int) -> Any:
@@ -206,23 +241,34 @@ def as_tree(fitted: Fitted, result: Draws, seed: int) -> Any:
     values = with_quantities(problem, result.theta.reshape(-1, problem.size)).reshape(*shape, -1)
     statistics = dict(zip(STATISTICS, np.moveaxis(result.statistics, -1, 0), strict=True))
     statistics |= {"diverging": statistics["diverging"] > 0, "n_steps": statistics["n_steps"].astype(int)}
+    terms = log_prior_by_element(result.priors.log_density, result.theta.reshape(-1, problem.size))
+    by_name = (part.reshape(*shape, -1).sum(axis=-1) for part in split(terms, problem.layout.shapes.values()))
+    pointwise = result.z[..., 0].size * problem.n <= MOST_POINTWISE
+    if pointwise:
+        fitted = fitted.expanded
     groups = {
         "posterior": dataset(dict(zip(shapes, split(values, shapes.values()), strict=True)), coords),
         "sample_stats": dataset(statistics, coords),
-        "observed_data": dataset({"y": fitted.y[0]}, {}),
+        "log_prior": dataset(dict(zip(shapes, by_name, strict=False)), coords),
+        "observed_data": dataset({"y": fitted.y[0].reshape(y_shape := fitted.problem.design.y_shape)}, {}),
     }
     attrs = {
-        "priors": json.dumps(result.priors),
+        "priors": json.dumps(result.priors.descriptions),
         "seed": seed,
         "inference_library": "numpyro",
         **result.health._asdict(),
     }
-    if result.z[..., 0].size * problem.design.n <= MOST_POINTWISE:
-        z = result.z.reshape(-1, problem.size)
-        rows = _pointwise((problem.term, fitted.objective.responses[0]), z, work=problem.design.n)
-        groups["log_likelihood"] = dataset({"y": rows.reshape(*shape, -1)}, coords)
+    z, too_many = result.z.reshape(-1, problem.size), f"it would have more than {MOST_POINTWISE:,} values"
+    if pointwise:
+        rows = _pointwise((fitted.problem.term, fitted.objective.responses[0]), z, work=fitted.problem.cost)
+        by_unit = y_shape if rows[0].size == problem.n else (-1,)
+        groups["log_likelihood"] = dataset({"y": rows.reshape(*shape, *by_unit)}, coords)
     else:
-        attrs["log_likelihood"] = f"left out, since it would have more than {MOST_POINTWISE:,} values"
+        attrs["log_likelihood"] = f"left out, since {too_many}"
+    if reason := problem.obstacle("simulation") if pointwise else too_many:
+        attrs["posterior_predictive"] = f"left out, since {reason}"
+    else:
+        groups["posterior_predictive"] = dataset({"y": predictive(problem, z, seed).reshape(*shape, *y_shape)}, coords)
     tree = xr.DataTree.from_dict(groups)
     tree.attrs, tree["posterior"].attrs = attrs, dict(attrs)
     return tree

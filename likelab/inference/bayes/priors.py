@@ -12,6 +12,7 @@ from jax.tree_util import Partial, register_static
 from likelab.inference.confidence import methods as interval_methods
 from likelab.inference.fitted import Fitted
 from likelab.inference.optimise.newton import magnitude
+from likelab.inference.runtime.batching import kernel
 from likelab.models.arrays import Array, Floats, Mask, float64, quietly
 from likelab.models.distributions.densities import log_density, support_ends
 from likelab.models.distributions.swaps import SWAPS
@@ -33,14 +34,30 @@ class _Sites:
     entries: tuple[tuple[int, tuple[int, ...], Any], ...]
 
 
-def _log_prior(sites: _Sites, arrays: list[Array], centre: Array, width: Array, by_log: Array, theta: Array) -> Array:
-    """The defaults are normal in the parameter, or in its log; an infinite width makes them flat."""
+def _log_priors(
+    sites: _Sites, arrays: list[Array], centre: Array, width: Array, by_log: Array, theta: Array
+) -> list[Array]:
+    """The defaults', one for each element; then each stated prior's. An infinite width makes a default flat."""
     logs = jnp.log(jnp.where(by_log, theta, 1.0))
-    total = jnp.sum(-(((jnp.where(by_log, logs, theta) - centre) / width) ** 2) / 2 - logs)
+    parts = [-(((jnp.where(by_log, logs, theta) - centre) / width) ** 2) / 2 - logs]
     for begin, shape, skeleton in sites.entries:
         prior = assemble(skeleton, arrays, SWAPS)
         value = completed(theta[begin : begin + int(np.prod(shape))].reshape(shape), prior)
-        total += jnp.sum(prior.log_prob(value) if prior.event_shape else log_density(prior, value))
+        parts.append(jnp.sum(prior.log_prob(value) if prior.event_shape else log_density(prior, value)))
+    return parts
+
+
+def _log_prior(*arguments: Any) -> Array:
+    return sum(map(jnp.sum, _log_priors(*arguments)))
+
+
+@kernel
+def log_prior_by_element(log_prior: Partial, theta: Array) -> Array:
+    """P terms whose sum is the log prior. That of an array's stated prior stands at its first element."""
+    arguments = (*log_prior.args, theta)
+    total, *stated = _log_priors(*arguments)
+    for (begin, _, _), term in zip(log_prior.args[0].entries, stated, strict=True):
+        total = total.at[begin].add(term)
     return total
 
 

@@ -226,6 +226,10 @@ class Marginal(Term):
         return self.conditional.cost * passes + 3 * self._algebra_cost
 
     @property
+    def residual_cost(self) -> int:
+        return self.cost + CANDIDATES * self.conditional.cost + self.conditional.residual_cost
+
+    @property
     def has_corners(self) -> bool:
         return self.conditional.has_corners
 

@@ -63,6 +63,10 @@ class Independent(Distributed):
         tails = self.censored + 2 * (self.window is not None)
         return super().cost + self.observations * tails * (tail_cost(self.families) - 1)
 
+    @property
+    def residual_cost(self) -> int:
+        return self.cost + self.observations * _outline(self)[3]
+
     def obstacle(self, need: str) -> str | None:
         if self.censored and need == "expectation":
             return "some rows are censored, which rules out any expectation"
@@ -164,13 +168,14 @@ class Independent(Distributed):
 
 
 @once_a_program
-def _outline(term: Independent) -> tuple[Rule, bool, bool]:
-    """The distribution's own rule, whether it is discrete, and whether it is the same in every row."""
+def _outline(term: Independent) -> tuple[Rule, bool, bool, int]:
+    """The distribution's own rule, whether it is discrete, whether all rows share it, and the cost of a residual."""
     found = []
 
     def look(z: Array) -> None:
         distribution = term.distribution(z)
-        found.append((rule_for(distribution), bool(distribution.support.is_discrete), not distribution.batch_shape))
+        discrete, cost = bool(distribution.support.is_discrete), observation.residual_cost(distribution, term.families)
+        found.append((rule_for(distribution), discrete, not distribution.batch_shape, cost))
 
     jax.eval_shape(look, np.zeros(term.size))
     return found[0]

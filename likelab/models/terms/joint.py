@@ -100,6 +100,10 @@ class Joint(Term):
         return sum(term.cost for term in self.terms)
 
     @property
+    def residual_cost(self) -> int:
+        return sum(term.residual_cost for term in self.terms)
+
+    @property
     def auxiliary(self) -> Mask:
         return np.concatenate([term.auxiliary for term in self.terms])
 

@@ -10,7 +10,9 @@ from jax.scipy.special import ndtri
 
 from likelab.models.arrays import EPS, Array, Floats, Mask
 from likelab.models.distributions.densities import inner_point, log_density, support_ends
-from likelab.models.distributions.tails import censored_density, log_between
+from likelab.models.distributions.family_tails import CLOSED, INTEGRATED
+from likelab.models.distributions.swaps import SWAPS
+from likelab.models.distributions.tails import DISCRETE_TERMS, censored_density, log_between, tail_cost
 from likelab.models.response import ABOVE, BELOW, BETWEEN, OBSERVED, Response, between
 
 Window = tuple[Array, Array]
@@ -54,19 +56,40 @@ def loglik(distribution: dist.Distribution, y: Response, window: Window | None) 
     return rows if window is None else rows - log_between(distribution, *_half_open(distribution, *window))
 
 
+def _has_quick_cdf(distribution: dist.Distribution) -> bool:
+    """A residual needs no derivatives, and the Poisson's cdf takes a seventh of the time of its two tails."""
+    return type(distribution) is SWAPS[dist.Poisson]
+
+
+def residual_cost(distribution: dist.Distribution, families: list[type]) -> int:
+    """How many rows of a plain formula take as long as one quantile residual."""
+    if _has_quick_cdf(distribution):
+        return 14
+    if not distribution.support.is_discrete or issubclass(families[-1], (*CLOSED, *INTEGRATED)):
+        return tail_cost(families)
+    low, high = support_ends(distribution.support)
+    known = isinstance(low, int | float) and isinstance(high, int | float)
+    return 2 * int(min(high - low + 1, DISCRETE_TERMS) if known else DISCRETE_TERMS)
+
+
 def quantile_residuals(distribution: dist.Distribution, y: Response, window: Window | None, key: Array) -> Array:
     """Each value's place in its distribution, as a normal score (Dunn and Smyth 1996).
 
     A count or a censored value spans a range of places, and gets a random one of them.
     """
     low, high = _interval(distribution, y, window)
-    if window is None:
+    span = None
+    if window is None and y.side is None and _has_quick_cdf(distribution):
+        under = jnp.where(y.values > 0, distribution.cdf(jnp.maximum(y.values - 1, 0)), 0.0)
+        span = jnp.exp(log_density(distribution, y.values))
+        over = jnp.where(1 - under - span > 1e-11, 1 - under - span, 0.0)
+    elif window is None:
         under, over = jnp.exp(log_between(distribution, -np.inf, low)), jnp.exp(log_between(distribution, high, np.inf))
     else:
         least, greatest = _half_open(distribution, *window)
         seen = log_between(distribution, least, greatest)
         under, over = (jnp.exp(log_between(distribution, *ends) - seen) for ends in ((least, low), (high, greatest)))
-    span = jnp.where(1 - under - over > 1e-9, 1 - under - over, 0.0)
+    span = jnp.where(1 - under - over > 1e-9, 1 - under - over, 0.0) if span is None else span
     share = jax.random.uniform(key, low.shape)
     # Each tail is taken from its own side, so that a far outlier keeps its size.
     lower, upper = (jnp.maximum(tail, 1e-300) for tail in (under + share * span, over + (1 - share) * span))

@@ -132,6 +132,11 @@ class Term:
         return self.observations
 
     @property
+    def residual_cost(self) -> int:
+        """The ``cost`` of one set of residuals."""
+        return self.cost
+
+    @property
     def sequential(self) -> bool:
         """Whether each unit's density is conditional on the units before it."""
         return False
