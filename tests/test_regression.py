@@ -147,6 +147,14 @@ def test_families_match_scipy(family, left, extras, density, table):
     )
 
 
+def test_student_is_not_held_by_outliers_far_out_in_x(table):
+    rng, far = np.random.default_rng(2), np.arange(N) % 6 == 0
+    year = np.where(far, 2060, table["year"]) + rng.normal(0, 1, N)
+    data = table.assign(year=year, real=np.where(far, -5, (year - 2010) / 3) + rng.normal(0, 0.1, N))
+    fit = lk.fit(lk.Regression("real ~ g + year", "student"), data=data)
+    assert fit.estimate["year"] == pytest.approx(1 / 3, abs=0.01)
+
+
 def test_beta_and_ordered_probit_match_statsmodels(table):
     columns, options = peer_columns(table), {"method": "bfgs", "gtol": 1e-8, "disp": False, "warn_convergence": False}
     for model, peer, slopes in [

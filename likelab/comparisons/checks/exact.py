@@ -164,12 +164,13 @@ def _derived_covariance(case: Case, evidence: Evidence) -> None:
 def autodiff(case: Case, evidence: Evidence) -> None:
     found, problem = case.optimised, case.problem
     evidence.estimates["autodiff"] = found.values[0]
-    if problem.basis or not found.solution.ok[0] or problem.cost * problem.size**2 > MOST_SEARCH_WORK:
+    if problem.linear or not found.solution.ok[0] or problem.cost * problem.size**2 > MOST_SEARCH_WORK:
         return
     gain, detail = 0.0, "other starts find nothing higher"
     if (other := solver.higher_maximum(found.objective, found.solution)) is not None:
         gain, labels = float(other.value[0] - found.solution.loglik[0]), problem.layout.labels
-        place = ", ".join(f"{label}={number(value)}" for label, value in zip(labels, other.z[0], strict=True))
+        theta = problem.to_parameters(other.z[0])
+        place = ", ".join(f"{label}={number(value)}" for label, value in zip(labels, theta, strict=True))
         detail = f"the log-likelihood is higher by {gain:.3g} at {place}"
     evidence.checks.append(check := Check("no higher maximum", gain, SAME_HEIGHT + case.slack, detail))
     if not check.passed:

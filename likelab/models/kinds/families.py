@@ -11,7 +11,9 @@ from scipy import special
 from likelab.models.arrays import Array, Floats
 from likelab.models.distributions.special import chances, log_chances, log_complement, log_normal_tail
 
-SHRINKINGS = 30
+SHRINKINGS, REWEIGHTINGS = 30, 12
+# With fewer, heavy tails reward a fit that passes through a few rows and ignores the rest.
+ROWS_A_WEIGHT = 5
 
 
 class Link(NamedTuple):
@@ -153,9 +155,11 @@ def start_values(
         typical = np.abs(y).mean(axis=1, keepdims=True)
         y = np.where(sign * y > 0, y, sign * np.where(typical > 0, typical / 10, 0.1))
     linked, inverse = link.of(y), np.linalg.pinv(columns.T @ columns, hermitian=True)
-    weights = (linked - offset) @ columns @ inverse
+    weights, nu = (linked - offset) @ columns @ inverse, np.full(len(y), 5.0)
+    spread = np.sqrt(np.mean((linked - offset - weights @ columns.T) ** 2, axis=1))
+    if "nu" in family.extras and len(columns) >= ROWS_A_WEIGHT * columns.shape[1] > 0:
+        weights, spread, nu = _robust_start(columns, linked - offset, np.vecdot(columns @ inverse, columns))
     eta = weights @ columns.T + offset
-    spread = np.sqrt(np.mean((linked - eta) ** 2, axis=1))
     if low == 0 or link is LINKS["sqrt"]:
         # Some links allow only some predictors, so the start shrinks towards a constant until it has only those.
         least, greatest = (0, np.inf) if high > 1 and link is not LINKS["log"] else link.of(np.array([0.0, high]))
@@ -173,12 +177,36 @@ def start_values(
     absolute = spread if link is LINKS["identity"] else relative * middle
     extras = {
         "sigma": relative if low == 0 else np.where(absolute > 0, absolute, 1.0),
-        "nu": np.full(len(y), 5.0),
+        "nu": nu,
         "theta": 1 / np.maximum(relative**2, 0.1),
         "shape": 1 / relative if family.distribution is _weibull else 1 / relative**2,
         "phi": np.maximum((1 - middle) / middle / relative**2, 1.0),
     }
     return weights, {name: extras[name] for name in family.extras}
+
+
+def _robust_start(columns: Floats, y: Floats, leverage: Floats) -> tuple[Floats, Floats, Floats]:
+    """Student's weights, scale and degrees of freedom: the best of a few fits by EM (Lange, Little and Taylor 1989).
+
+    Outliers that are far out in x hold least squares at a maximum of their own, so some fits begin without them.
+    """
+    central, fits = np.where(leverage <= np.median(leverage), 1.0, 1e-6), []
+    for nu, trimmed in [(10.0, False), (3.0, False), (1.0, False), (3.0, True), (1.0, True)]:
+        trust = np.broadcast_to(central if trimmed else 1.0, y.shape)
+        for _ in range(REWEIGHTINGS):
+            gram = (columns.T * trust[:, None, :]) @ columns
+            ridge = 1e-12 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-300
+            weights = np.linalg.solve(gram + ridge * np.eye(gram.shape[1]), ((trust * y) @ columns)[..., None])[..., 0]
+            squares = (y - weights @ columns.T) ** 2
+            variance = np.maximum(
+                np.average(squares, 1, trust, keepdims=True), 1e-20 * y.var(1, keepdims=True) + 1e-300
+            )
+            trust = (nu + 1) / (nu + squares / variance)
+        density = np.log(trust * nu / (nu + 1)) * (nu + 1) / 2 - np.log(nu * variance) / 2 - special.betaln(nu / 2, 0.5)
+        fits.append((density.sum(axis=1), weights, np.sqrt(variance[:, 0]), np.full(len(y), nu)))
+    loglik, *found = map(np.array, zip(*fits, strict=True))
+    weights, scale, freedom = (part[loglik.argmax(axis=0), np.arange(len(y))] for part in found)
+    return weights, scale, freedom
 
 
 def start_cuts(link: Link, y: Floats, count: int) -> Floats:
