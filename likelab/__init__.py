@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from likelab.comparisons.selection import select
     from likelab.comparisons.studies import Study, study
     from likelab.inference.bayes.nuts import posterior
+    from likelab.inference.confidence.hypotheses import lr_test
     from likelab.inference.confidence.surfaces import contour, profile
     from likelab.inference.fitting import fit, fit_many, loglik, simulate
     from likelab.inference.prediction.bands import predict
@@ -46,6 +47,7 @@ _HOMES = {
     "inference.prediction.bands": ("predict",),
     "inference.results": ("Fit", "Fits"),
     "inference.bayes.nuts": ("posterior",),
+    "inference.confidence.hypotheses": ("lr_test",),
     "inference.confidence.surfaces": ("contour", "profile"),
     "inference.uncertainty": ("bias", "covariance", "intervals"),
     "models.kinds.regression": ("Regression",),
@@ -60,8 +62,8 @@ _MODULES = {"datasets": "datasets", "plot": "comparisons.plot"}
 __all__ = [
     "AR1", "GEV", "Comparison", "Curve", "DataError", "Fit", "FitWarning", "Fits", "Gaussian", "Linear", "Model",
     "ModelError", "Polynomial", "Regression", "Study", "bias", "compare", "contour", "covariance", "datasets", "fit",
-    "fit_many", "intervals", "invert", "loglik", "measured", "plot", "posterior", "predict", "profile", "select",
-    "simulate", "study", "table",
+    "fit_many", "intervals", "invert", "loglik", "lr_test", "measured", "plot", "posterior", "predict", "profile",
+    "select", "simulate", "study", "table",
 ]  # fmt: skip
 
 

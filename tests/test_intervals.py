@@ -136,7 +136,9 @@ def test_a_fixed_parameter_leaves_the_others_their_own_interval():
 @pytest.mark.parametrize("bounds", [{"rate": POSITIVE}, {}])
 def test_no_events_give_an_upper_limit(bounds):
     fit = quietly_fitted(lk.Model(lambda x, rate: dist.Poisson(rate), {"rate": 1}, bounds=bounds), y=np.zeros(5))
-    np.testing.assert_allclose(ends(fit).loc["rate"], [0, HALF_CHI2 / 5], atol=1e-7)
+    np.testing.assert_allclose(ends(fit, method="profile").loc["rate"], [0, HALF_CHI2 / 5], atol=1e-7)
+    # Half the chance of no events is 2.5%.
+    np.testing.assert_allclose(ends(fit).loc["rate"], [0, -np.log(0.05) / 5], atol=1e-5)
     with pytest.raises(lk.ModelError, match="not regular"):
         lk.bias(fit)
 
@@ -145,7 +147,7 @@ def test_an_estimate_that_ran_to_infinity_has_its_finite_end():
     y = np.random.default_rng(1).uniform(size=50)
     model = lk.Model(lambda x, df, m, s: dist.StudentT(df, m, s), {"df": 5, "m": 0, "s": 1})
     with pytest.warns(lk.FitWarning, match="no finite estimate of 'df'"):
-        lower, upper = ends(lk.fit(model, y=y)).loc["df"]
+        lower, upper = ends(lk.fit(model, y=y), method="profile").loc["df"]
     held = stats.t.logpdf(y, *stats.t.fit(y, f0=lower)).sum()
     assert stats.norm.logpdf(y, y.mean(), y.std()).sum() - held == pytest.approx(HALF_CHI2, abs=1e-4)
     assert upper == np.inf
@@ -172,7 +174,7 @@ def test_a_rate_is_open_where_the_curve_overflows_on_a_plateau():
 def test_a_moving_support_is_told_so_and_profiled():
     y = np.abs(WEAK)
     fit = quietly_fitted(lk.Model(lambda x, top: dist.Uniform(0, top), {"top": 3}), y=y)
-    np.testing.assert_allclose(ends(fit).loc["top"], [0.9, 0.9 * np.exp(HALF_CHI2 / 8)], rtol=1e-6)
+    np.testing.assert_allclose(ends(fit, method="profile").loc["top"], [0.9, 0.9 * np.exp(HALF_CHI2 / 8)], rtol=1e-6)
     with pytest.raises(lk.ModelError, match="support moves"):
         lk.intervals(fit, method="rstar")
 
@@ -181,7 +183,7 @@ def test_a_kink_is_told_so_and_profiled():
     y = WEAK[:7]
     model = lk.Model(lambda x, loc, scale: dist.Laplace(loc, scale), {"loc": 0, "scale": 1})
     fit = quietly_fitted(model, y=y)
-    spread = np.abs(y[:, None] - ends(fit).loc["loc"].to_numpy()).sum(axis=0)
+    spread = np.abs(y[:, None] - ends(fit, method="profile").loc["loc"].to_numpy()).sum(axis=0)
     np.testing.assert_allclose(7 * np.log(spread / np.abs(y - np.median(y)).sum()), HALF_CHI2, rtol=1e-5)
     with pytest.raises(lk.ModelError, match="kink"):
         lk.bias(fit)
@@ -242,7 +244,6 @@ def test_warnings_point_at_the_callers_line():
         (lambda: lk.intervals(fitted("cars"), level=95), "between 0 and 1"),
         (lambda: lk.intervals(fitted("cars"), method="bca"), "one of"),
         (lambda: lk.intervals(fitted("puromycin"), method="exact"), "Exact intervals exist only"),
-        (lambda: lk.intervals(fitted("ovarian_weibull"), method="bootstrap"), "censored"),
         (lambda: lk.bias(fitted("ovarian_weibull")), "censored"),
         (lambda: lk.bias(fitted("mtcars", "firth")), "no second correction"),
         (lambda: lk.covariance(fitted("mtcars"), "least-squares"), "only for uncensored curves"),

@@ -41,8 +41,9 @@ def test_rstar_ends(name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_the_default_is_the_best_that_the_model_allows(name):
-    best = "exact" if name == "cars" else "rstar" if name in [*REGULAR, "bod"] else "profile"
-    assert set(lk.intervals(fitted(name))["method"]) == {best}
+    best = "exact" if name == "cars" else "rstar" if name in [*REGULAR, "bod"] else "calibrated"
+    best = "profile" if name == "portpirie_gev" else best
+    assert set(lk.intervals(fitted(name), replicates=200)["method"]) == {best}
 
 
 def test_exact_intervals():

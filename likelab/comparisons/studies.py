@@ -11,6 +11,7 @@ import pandas as pd
 
 from likelab.comparisons.arguments import listed
 from likelab.comparisons.tally import Analysis, Batch, Tally
+from likelab.inference.confidence.hypotheses import read_null
 from likelab.inference.confidence.methods import check_method
 from likelab.inference.display import Summary, counted
 from likelab.inference.estimation import route_for
@@ -54,6 +55,7 @@ class Run:
             return pd.DataFrame({"n": self.n, "estimator": estimator, **keys, "estimate": values.ravel(), **more})
 
         details = {"stderr": kept.stderrs} | {f"covered_{method}": hits for method, hits in kept.covered.items()}
+        details |= {"rejected": kept.rejected} if kept.rejected.size else {}
         columns = {name: values.ravel() for name, values in details.items() if kept.stderrs.size}
         yield frame(OWN, kept.estimates, status=np.tile(status_column(kept.status), rows), **columns)
         for rival, values in kept.rivals.items():
@@ -135,6 +137,7 @@ def study(
     censor_at: Any = None,
     replicates: int = 10_000,
     intervals: Sequence[str] = ("wald", "auto"),
+    tests: Mapping[str, Any] | None = None,
     level: float = 0.95,
     method: str = "auto",
     generate: Callable[..., Any] | None = None,
@@ -160,6 +163,9 @@ def study(
         The number of data sets, for each size.
     intervals, level
         The methods of ``lk.intervals`` whose coverage is measured, and their confidence level.
+    tests
+        Null values by name. Each is tested on its own, as by ``lk.lr_test``, at ``1 - level``. The share of rejections
+        is the size if the value is the truth, and otherwise the power.
     method
         How each replicate is fitted, as in ``lk.fit``.
     generate
@@ -217,9 +223,20 @@ def study(
                 _drawn_at, generate, np.arange(float(problem.design.rows)) if unused is None else unused.x
             )
         source, values = _source(problem, truth, draw, seed)
-        analysis = Analysis(values, source.z if np.isfinite(source.z).all() else None, methods, level, seed, rivals)
+        near = source.z if np.isfinite(source.z).all() else None
+        analysis = Analysis(values, near, methods, level, seed, rivals, _nulls(problem, tests))
         runs.append(run_design(source, route_for(problem, method), analysis, count, executor))
     return Study(problem.model, level, seed, runs, swept=bool(np.iterable(n)))
+
+
+def _nulls(problem: Problem, tests: Mapping[str, Any] | None) -> Floats | None:
+    if tests is None:
+        return None
+    if not hasattr(tests, "keys"):
+        raise ModelError("tests are null values by name, as in tests={'k': 0.05}.")
+    null, values = read_null(problem, dict(tests).items()), np.full(len(problem.names), np.nan)
+    values[null.rows] = null.psi
+    return values
 
 
 def _takes(function: Any, count: int) -> bool:
@@ -286,6 +303,7 @@ def run_design(source: Source, route: str, analysis: Analysis, count: int, execu
         np.empty(count, np.int8),
         np.empty(count, bool),
         {name: np.empty((rows, count)) for name in analysis.estimators},
+        np.empty((rows * (analysis.nulls is not None), detailed), bool),
     )
     # An inner bootstrap or a Python function makes each replicate slow, and small batches let Ctrl-C stop it soon.
     most = 1 if "bootstrap" in analysis.methods else 2560 if analysis.estimators or source.generate else None

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelab.inference.confidence.methods import covers
+from likelab.inference.confidence.coverage import covers
 from likelab.inference.fitted import Fitted, with_quantities
-from likelab.inference.solution import MAXIMA
+from likelab.inference.solution import MAXIMA, STATUSES
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.errors import ModelError
 from likelab.models.parameters import labels_of, quoted
@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     status: Ints
     used: Mask
     rivals: dict[str, Floats]
+    rejected: Mask
+    """With no rows where there are no tests."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +40,22 @@ class Analysis:
     level: float
     seed: int
     estimators: Mapping[str, Callable[..., Any]]
+    nulls: Floats | None = None
+    """For each row, the value to test, or NaN."""
 
     def __call__(self, fitted: Fitted) -> Batch:
         covered = {
             method: covers(fitted, self.truth, self.near, self.level, method, self.seed).T for method in self.methods
         }
         rivals = {name: _rival(name, estimator, fitted).T for name, estimator in self.estimators.items()}
-        solution = fitted.solution
-        return Batch(fitted.values.T, fitted.errors().T, covered, solution.status, USABLE[solution.cause], rivals)
+        solution, rejected = fitted.solution, np.zeros((0, len(fitted.y)), bool)
+        if self.nulls is not None:
+            kept = covers(fitted, self.nulls, None, self.level, "auto", self.seed, testing=True)
+            # Without a maximum there is no test, and so no rejection.
+            tested = np.isfinite(solution.loglik) & (solution.status != STATUSES.index("not-converged"))
+            rejected = ~kept.T & tested & ~np.isnan(self.nulls)[:, None]
+        usable = USABLE[solution.cause]
+        return Batch(fitted.values.T, fitted.errors().T, covered, solution.status, usable, rivals, rejected)
 
 
 def _rival(name: str, estimator: Callable[..., Any], fitted: Fitted) -> Floats:
@@ -135,6 +145,7 @@ class Tally:
         self.estimates, self.stderrs = Sums(), Sums()
         self.rivals = {name: Sums() for name in analysis.estimators}
         self.covered: dict[str, Any] = dict.fromkeys(analysis.methods, 0)
+        self.rejected: Any = 0
 
     def add(self, batch: Batch) -> None:
         self.count += len(batch.status)
@@ -142,6 +153,7 @@ class Tally:
         self.stderrs.add(batch.stderrs, batch.used)
         for method, covered in batch.covered.items():
             self.covered[method] += covered.sum(axis=1)
+        self.rejected += batch.rejected.sum(axis=1)
         for name, values in batch.rivals.items():
             self.rivals[name].add(values)
 
@@ -151,13 +163,15 @@ class Tally:
         columns = {"truth": truth} | self.estimates.figures(truth)
         columns |= {"mean_stderr": errors["mean"], "mean_stderr_mcse": errors["mean_mcse"]}
         for method, hits in self.covered.items():
-            share = np.where(np.isnan(truth), np.nan, hits / self.count)
-            columns |= {
-                f"coverage_{method}": share,
-                f"coverage_{method}_mcse": np.sqrt(share * (1 - share) / self.count),
-            }
+            columns |= self._shares(f"coverage_{method}", hits, truth)
+        if (nulls := self.analysis.nulls) is not None:
+            columns |= {"null": nulls} | self._shares("rejection", self.rejected, nulls)
         columns["n_used"] = columns.pop("n_used")
         return pd.DataFrame(columns, self.names)
+
+    def _shares(self, name: str, hits: Ints, values: Floats) -> dict[str, Floats]:
+        share = np.where(np.isnan(values), np.nan, hits / self.count)
+        return {name: share, f"{name}_mcse": np.sqrt(share * (1 - share) / self.count)}
 
     def rival_summary(self, name: str) -> pd.DataFrame:
         table = pd.DataFrame(

@@ -109,7 +109,7 @@ def _by_derivation(problem: Problem, y: Response) -> Solution:
 
 
 @kernel
-def _support(term: Term, z: Array) -> list[Array]:
+def support(term: Term, z: Array) -> list[Array]:
     return [jnp.broadcast_to(part, term.observations) for part in term.support(z)]
 
 
@@ -118,7 +118,7 @@ def check_support(problem: Problem, y: Response, first: int | None = None) -> No
     if problem.model.returns_mean or not problem.model.states_support or problem.support_moves:
         return
     start, values = problem.layout.start, y.values
-    low, high, discrete = (part[0] for part in _support(problem.term, start[None]))
+    low, high, discrete = (part[0] for part in support(problem.term, start[None]))
     outside = (values < low) | (values > high) | (discrete & (values % 1 != 0))
     on_edge = ((values == low) | (values == high)) & ~discrete
     if y.side is not None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from likelab.inference.confidence import methods as interval_methods
+from likelab.inference.confidence.profile_likelihood import HIGHER
 from likelab.inference.covariances import covariance_root
 from likelab.inference.information import bias_correction
 from likelab.inference.resampling.bootstrap import REPLICATES, bootstrap
@@ -20,9 +21,32 @@ from likelab.models.parameters import quoted
 def covariance(fit: Fit, method: str | None = None, *, replicates: int = REPLICATES, seed: int = 0) -> pd.DataFrame:
     """The covariance of the parameters by one route, or with no ``method``, the fit's own.
 
-    ``analytic``, ``hessian`` (autodiff), ``numerical`` (finite differences) and ``fisher`` invert the information at
-    the estimate. ``least-squares`` is ``RSS / (N - D) * inv(J'J)``. ``sandwich`` and ``hc3`` do not assume the model's
-    noise. ``bootstrap`` is the spread of ``replicates`` refits of simulated data.
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``.
+    method
+        ``analytic``, ``hessian`` (autodiff), ``numerical`` (finite differences) and ``fisher`` invert the information
+        at the estimate. ``least-squares`` is ``RSS / (N - D) * inv(J'J)``. ``sandwich``, ``hc3`` and ``cluster`` do not
+        assume the model's noise. ``bootstrap`` is the spread of refits of simulated data.
+    replicates, seed
+        The number of the bootstrap's refits, and their seed.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row and a column for each parameter.
+
+    Raises
+    ------
+    ModelError
+        If the model does not allow the route.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Gaussian(), y=[1.0, 2.0, 3.0, 6.0])
+    >>> print(round(lk.covariance(fit, "analytic").loc["mu", "mu"], 3))
+    0.875
     """
     root = covariance_root(checked(fit).fitted, method, replicates, seed)
     if method == "hc3" and np.isnan(root).all():
@@ -31,19 +55,47 @@ def covariance(fit: Fit, method: str | None = None, *, replicates: int = REPLICA
 
 
 def intervals(
-    fit: Fit, *, level: float = 0.95, method: str = "auto", replicates: int = REPLICATES, seed: int = 0
+    fit: Fit, *, level: float = 0.95, method: str = "auto", replicates: int | None = None, seed: int = 0
 ) -> pd.DataFrame:
-    """Confidence intervals for the parameters and quantities: ``estimate, lower, upper, method``.
+    """Confidence intervals for the parameters and quantities.
 
-    ``auto`` gives the best that the model allows: ``exact`` for linear models, ``rstar`` where the problem is regular,
-    and otherwise ``profile``. The others are ``wald``, ``sandwich`` and ``bootstrap``.
-    An end that does not exist is the bound or infinity; one that could not be computed is NaN.
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``.
+    level
+        The confidence level.
+    method
+        ``auto`` gives the best that the model allows: ``cluster`` for a fit with clusters, ``exact`` for a linear
+        model, ``rstar`` where the problem is regular, ``calibrated`` where it is not and the sample is small, and
+        otherwise ``profile``. The others are ``wald``, ``sandwich`` and ``bootstrap``.
+    replicates, seed
+        The number of data sets in each simulation, and their seed. The bootstrap takes 4,000 by default, and
+        calibration from 500 to 4,000, by their cost.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``estimate, lower, upper, method``. An end that does not exist is the bound or infinity; one that could not be
+        computed is NaN.
+
+    Raises
+    ------
+    ModelError
+        If the model does not allow the method.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Gaussian(), y=[1.0, 2.0, 3.0, 6.0])
+    >>> lk.intervals(fit).loc[["mu"]].round(2)
+        estimate  lower  upper method
+    mu       3.0  -0.44   6.44  exact
     """
     fitted = checked(fit).fitted
     found = interval_methods.table(fitted, confidence(level), method, replicates, seed)
     columns = {"estimate": fitted.values[0], "lower": found.lower, "upper": found.upper, "method": found.methods}
     table = pd.DataFrame(columns, fit.problem.names)
-    if found.excess > 1e-3 and fitted.solution.cause[0] in MAXIMA:
+    if found.excess > HIGHER and fitted.solution.cause[0] in MAXIMA:
         warn_user(
             f"The log-likelihood is higher by {found.excess:.3g} elsewhere, so the fit is only a local maximum. "
             "Refit from another start."
@@ -54,11 +106,35 @@ def intervals(
 
 
 def bias(fit: Fit, *, method: str = "auto", replicates: int = REPLICATES, seed: int = 0) -> pd.DataFrame:
-    """The bias of each parameter and quantity: ``estimate, bias, corrected, method``.
+    """The bias of each parameter and quantity.
 
-    ``exact`` holds for linear models, ``cox-snell`` is the leading term for any regular one, and ``bootstrap``
-    measures it. A correction holds only for the quantity in its own row: the corrected ``sigma2`` is not the square
-    of the corrected ``sigma``.
+    A correction holds only for its own row: the corrected ``sigma2`` is not the square of the corrected ``sigma``.
+
+    Parameters
+    ----------
+    fit
+        The result of ``lk.fit``.
+    method
+        ``exact`` holds for linear models, ``cox-snell`` is the leading term for any regular one, and ``bootstrap``
+        measures it. ``auto`` takes the first of the two formulas that applies.
+    replicates, seed
+        The number of the bootstrap's refits, and their seed.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``estimate, bias, corrected, method``.
+
+    Raises
+    ------
+    ModelError
+        If the model does not allow the method, or the fit is Firth's.
+
+    Examples
+    --------
+    >>> fit = lk.fit(lk.Gaussian(), y=[1.0, 2.0, 3.0, 6.0])
+    >>> print(round(lk.bias(fit).loc["sigma2", "corrected"], 3))
+    4.667
     """
     fitted, problem = checked(fit).fitted, fit.problem
     one_of("method", method, ("auto", "exact", "cox-snell", "bootstrap"))

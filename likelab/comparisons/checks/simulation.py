@@ -6,7 +6,7 @@ from scipy import special
 from likelab.comparisons.checks.evidence import Case, Check, Evidence, Finding, Unavailable, monte_carlo_check
 from likelab.comparisons.studies import Run, run_design
 from likelab.comparisons.tally import Analysis
-from likelab.inference.confidence.methods import default_rule
+from likelab.inference.confidence.choice import calibration_cost, default_rule, refit_cost
 from likelab.inference.estimation import route_for
 from likelab.inference.information.expected import regularity
 from likelab.inference.optimise.objective import Objective
@@ -14,22 +14,11 @@ from likelab.inference.optimise.search import is_laborious
 from likelab.inference.resampling.replicates import Source, refits
 from likelab.models.advice import advice
 from likelab.models.arrays import Floats
-from likelab.models.problem import Problem
 
 # With fewer replicates than ENOUGH, only Wald's coverage is measured, and the score's moments are not checked.
 REPLICATES, ENOUGH, FEWEST = 4000, 100, 20
 # Costs are counted in operations, and never timed, so that a seed gives the same report on any machine.
 BUDGET = 1.5e10
-
-
-def refit_cost(problem: Problem) -> float:
-    """Roughly the nanoseconds that simulating and fitting one data set takes on one core."""
-    n, size = problem.design.n, problem.size
-    if problem.linear:
-        return n * (30.0 + 2 * size)
-    # A curve's derivatives take several arrays of rows x parameters, which is slow once they leave the cache.
-    spills = problem.least_squares and n * size > 500_000
-    return size * (problem.cost * (130.0 + size + 450 * spills) + 3000.0)
 
 
 def replicate_cost(case: Case) -> float:
@@ -58,6 +47,7 @@ def _plan(case: Case) -> tuple[int, tuple[str, ...]]:
         rough = 1 if case.subject.solution.ok[0] else 100
         profiles = len(problem.names) * (2 * refit * rough + expectation)
         refit *= 100 if is_laborious(case.subject.objective, case.subject.solution) else 1
+        profiles += calibration_cost(case.subject, case.level)
     methods: tuple[str, ...] = ("wald", "auto") if case.linear else ("wald", "profile", "auto")
     if (refit + profiles) * ENOUGH > BUDGET:
         profiles, methods = 0.0, methods if case.linear else ("wald",)

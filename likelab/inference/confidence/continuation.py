@@ -20,7 +20,7 @@ class Paths:
     """One path for each end. Distances are from the estimate, and a *miss* is by how much |r| passes the cutoff."""
 
     def __init__(self, profiles: Profiles, side: Floats, cutoff: Floats, bound: Floats) -> None:
-        self.profiles, self.side, self.cutoff, self.bound = profiles, side, cutoff, bound
+        self.profiles, self.side, self.cutoff, self.bound = profiles, side, cutoff.copy(), bound
         count, peak = len(side), profiles.peak
         self.room = np.abs(bound - profiles.estimate)
         if profiles.targets.function is None:
@@ -41,15 +41,23 @@ class Paths:
         self.inner[ends], self.last[ends], self.last_miss[ends], self.level[ends] = distance, distance, miss, False
         self.inner_z[ends], self.last_z[ends], self.heading[ends], self.growth[ends] = z, z, 0.0, 0.0
 
+    def move(self, ends: Ints, cutoff: Floats) -> None:
+        """Give these ends other cutoffs, and go on from where they are."""
+        change, self.cutoff[ends] = cutoff - self.cutoff[ends], cutoff
+        self.last_miss[ends] -= change
+        back = ends[change < 0]
+        self.inner[back], self.inner_z[back] = 0.0, self.profiles.peak.z[back]
+        self.follow(ends, self.last[ends] * change / (cutoff - change))
+
     def follow(self, ends: Ints, step: Floats, least: Floats | None = None) -> None:
-        """Find these ends, beginning with a step from the last point. They lie past that point, or past ``least``."""
-        profiles, inner, room = self.profiles.take(ends), self.inner[ends], self.room[ends]
+        """Find these ends, beginning with a step from the last fit. They lie past the inner point, or ``least``."""
+        profiles, last, room = self.profiles.take(ends), self.last[ends], self.room[ends]
         distance, beyond = crossings(
             lambda live, distance: self._miss(ends[live], distance),
-            inner + np.minimum(step, 0.7 * (room - inner)),
-            (inner, self.last_miss[ends]),
+            last + np.minimum(step, 0.7 * (room - last)),
+            (last, self.last_miss[ends]),
             profiles.scale,
-            (inner if least is None else least, room),
+            (self.inner[ends] if least is None else least, room),
         )
         # Overflow can stop a path, or make the data seem impossible. A true edge would not be so far from the estimate.
         remote = (distance > 10 * self._size(ends)) & (self.level[ends] | profiles.peak.ok)

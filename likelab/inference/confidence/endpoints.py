@@ -27,13 +27,10 @@ class Ends(NamedTuple):
     """False where r* was wanted, but does not exist at the end."""
     excess: Floats
     """The most by which the likelihood was seen to exceed its supposed maximum."""
-    z: Floats
-    """B x 2 x P: the constrained fit nearest to each end."""
     landmarks: Floats
     """K x P: far-flung points that are known to lie within the cutoff."""
 
 
-@quietly
 def interval_ends(
     profiles: Profiles,
     cutoff: float | Floats,
@@ -48,24 +45,35 @@ def interval_ends(
     ``second_start``, each end is fitted again from the model's own start, from the ``landmarks`` of an earlier call,
     and, if the profiles share one data set, from the other ends.
     """
-    count, objective = len(low), profiles.objective
+    return reviewed(followed(profiles, cutoff, low, high), second_start, landmarks)
+
+
+@quietly
+def followed(profiles: Profiles, cutoff: float | Floats, low: Floats, high: Floats) -> Paths:
+    """The paths to each profile's lower and upper end, in turn."""
+    count = len(low)
     both = profiles.brought_in(float(np.min(cutoff)) / 4).take(np.arange(2 * count) // 2)
     cutoffs, bounds = np.broadcast_to(cutoff, (count, 2)).ravel(), np.column_stack([low, high]).ravel()
-    paths, known = Paths(both, np.tile([-1.0, 1.0], count), cutoffs, bounds), both.peak.z[:0]
+    paths = Paths(both, np.tile([-1.0, 1.0], count), cutoffs, bounds)
     ends = np.flatnonzero((paths.room > 0) & np.isfinite(both.peak.loglik + both.estimate))
     # r* can pass the cutoff on the far side of the estimate, so only r is known to start inside.
     paths.follow(ends, (cutoffs * both.scale)[ends], None if both.rule is None else -paths.room[ends ^ 1])
-    known = known if landmarks is None else landmarks
+    return paths
+
+
+@quietly
+def reviewed(paths: Paths, second_start: bool = True, landmarks: Floats | None = None) -> Ends:
+    objective, known = paths.profiles.objective, paths.inner_z[:0] if landmarks is None else landmarks
     # A large problem has one ridge near its estimate, and a linear one has only one at all.
     if second_start and not (chord.suits(objective) or objective.problem.basis):
         known = np.vstack([known, _stop_at_zero(paths)])
         for _ in range(MOST_REVIEWS):
             if not _seek_higher_ridges(paths, known):
                 break
-    if profiles.targets.function is not None:
+    if paths.profiles.targets.function is not None:
         _cross_poles(paths)
     value, corrected, excess = paths.end.reshape(-1, 2), paths.corrected.reshape(-1, 2), paths.excess.reshape(-1, 2)
-    return Ends(value, corrected, excess, paths.last_z.reshape(count, 2, -1), np.vstack([known, paths.inner_z]))
+    return Ends(value.copy(), corrected, excess, np.vstack([known, paths.inner_z]))
 
 
 def _one_data_set(paths: Paths) -> bool:

@@ -1,36 +1,31 @@
-"""Which route gives each row its interval, and that interval, or whether it would cover a given value."""
+"""Which route gives each row its interval, and that interval."""
 
 import dataclasses
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from likelab.inference.confidence import pivots
+from likelab.inference.confidence import choice, pivots
+from likelab.inference.confidence.calibration import Calibration, calibrated_ends
 from likelab.inference.confidence.endpoints import interval_ends
 from likelab.inference.confidence.profile_likelihood import Profiles
 from likelab.inference.estimation import estimate, route_for
 from likelab.inference.fitted import Fitted, derived, mapped_ends
 from likelab.inference.information import firth
-from likelab.inference.information.expected import Regularity, candidate_rules, moments, regularity
+from likelab.inference.information.expected import moments, regularity
 from likelab.inference.optimise.constraints import Targets
 from likelab.inference.optimise.newton import magnitude
 from likelab.inference.optimise.objective import Objective
-from likelab.inference.resampling.bootstrap import studentised_ends
+from likelab.inference.resampling.bootstrap import REPLICATES, studentised_ends
 from likelab.inference.solution import Cause, Solution
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.errors import ModelError
 from likelab.models.limits import one_of
 from likelab.models.terms.protocol import Rule
 
-METHODS = ("auto", "wald", "exact", "profile", "rstar", "sandwich", "cluster", "bootstrap")
+METHODS = ("auto", "wald", "exact", "profile", "rstar", "calibrated", "sandwich", "cluster", "bootstrap")
 FORMULAS = {"wald": pivots.wald, "exact": pivots.exact, "sandwich": pivots.sandwich, "cluster": pivots.cluster}
-# Past this many evaluations of a row, r* is slow, and there are so many rows that it hardly differs from r.
-MOST_TERMS = 250_000_000
-# In standard errors. r* at a truth nearer the estimate than this is taken at this distance.
-NEAREST_TRUTH = 0.005
-STUDY_BOOTSTRAP = 999
 
 
 class Table(NamedTuple):
@@ -41,29 +36,11 @@ class Table(NamedTuple):
     """The most by which a profile rose above the fit's log-likelihood."""
 
 
-def higher_order(fitted: Fitted) -> Regularity:
-    """The rule that r* needs, or why there is no r*."""
-    if not fitted.problem.obstacle("expectation") and fitted.problem.support_moves:
-        return Regularity(None, "the model is not regular: its support moves with its parameters")
-    return regularity(fitted, trusting=True)
-
-
-def default_rule(fitted: Fitted) -> Rule | None:
-    """The rule for r* where that is the default, and otherwise None."""
-    problem = fitted.problem
-    if problem.obstacle("expectation"):
-        return None
-    expectations = 0 if problem.linear else problem.term.expectation_cost(candidate_rules(problem, fitted.y)[0])
-    # Each end takes about two fits, each with its Hessian and its expectations.
-    terms = 4 * problem.size * (problem.cost * problem.size**2 / 16 + expectations)
-    return higher_order(fitted).rule if terms <= MOST_TERMS else None
-
-
 def check_method(method: str) -> None:
     one_of("The interval method", method, METHODS)
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """The rows that have a formula, and for the others the likelihood to profile."""
 
     formula: str | None
@@ -74,7 +51,7 @@ class _Plan(NamedTuple):
     """The quantities that no free parameter moves."""
 
 
-def _plan(fitted: Fitted, method: str) -> _Plan:
+def plan_for(fitted: Fitted, method: str) -> Plan:
     check_method(method)
     method = "cluster" if method == "auto" and fitted.problem.design.cluster is not None else method
     size = fitted.problem.size
@@ -86,8 +63,8 @@ def _plan(fitted: Fitted, method: str) -> _Plan:
         )
     constant = np.append(np.zeros(size, bool), _constant(fitted))
     if method in ("exact", "auto") and fitted.problem.linear:
-        return _Plan("exact", np.concatenate([np.ones(size, bool), linear]), sole, constant)
-    return _Plan(method if method in FORMULAS else None, np.full(len(sole), method in FORMULAS), sole, constant)
+        return Plan("exact", np.concatenate([np.ones(size, bool), linear]), sole, constant)
+    return Plan(method if method in FORMULAS else None, np.full(len(sole), method in FORMULAS), sole, constant)
 
 
 def _constant(fitted: Fitted) -> Mask:
@@ -113,21 +90,46 @@ def maximum_likelihood(fitted: Fitted) -> Fitted:
     return Fitted(fitted.problem, fitted.response, estimate(fitted.problem, fitted.response, route), route)
 
 
-def _landscapes(fitted: Fitted, method: str) -> Iterator[tuple[Ints, Objective, Solution, Rule | None]]:
-    """The members that share one kind of profile, with its objective, maxima and rule for r*."""
-    plain, everyone = maximum_likelihood(fitted), np.arange(len(fitted.y))
-    penalise = np.zeros(len(everyone), bool)
-    if fitted.route == "firth" and method != "rstar" and (rule := regularity(fitted).rule):
-        penalise = fitted.solution.ok & (~plain.solution.ok | _is_canonical(fitted, rule))
-        if penalise.any():
-            part = fitted.take(penalise)
-            yield everyone[penalise], *firth.penalised(part.problem, part.response, part.solution, rule), None
-    if not penalise.all():
-        part = plain.take(~penalise) if penalise.any() else plain
-        rule = None if method == "profile" else default_rule(part)
-        if method == "rstar" and (len(everyone) == 1 or part.solution.ok.any()):
-            rule = higher_order(part).required("The r* interval")
-        yield everyone[~penalise], part.objective, part.solution, rule
+class Landscape(NamedTuple):
+    """The members of a batch that share one kind of profile."""
+
+    members: Ints
+    objective: Objective
+    peak: Solution
+    rule: Rule | None
+    """Given where r* is wanted."""
+    calibrated: bool
+    fallback: Mask
+    """The members whose rows are calibrated if r* turns out not to exist."""
+
+
+def landscapes(fitted: Fitted, method: str, level: float) -> Iterator[Landscape]:
+    plain, left = maximum_likelihood(fitted), np.ones(len(fitted.y), bool)
+
+    def landscape(part: Fitted, members: Mask, rule: Rule | None, calibrated: bool = False) -> Landscape:
+        fallback = np.zeros(len(part.y), bool)
+        if method == "auto" and rule is not None and choice.affordable_replicates(part, level):
+            fallback = choice.small_sample(part) & part.solution.ok
+        return Landscape(np.flatnonzero(members), part.objective, part.solution, rule, calibrated, fallback)
+
+    if fitted.route == "firth" and method in ("auto", "profile") and (rule := regularity(fitted).rule):
+        left = ~(fitted.solution.ok & (~plain.solution.ok | _is_canonical(fitted, rule)))
+        if not left.all():
+            part = fitted.take(~left)
+            objective, peak = firth.penalised(part.problem, part.response, part.solution, rule)
+            yield Landscape(np.flatnonzero(~left), objective, peak, None, False, np.zeros(len(part.y), bool))
+    if not left.any():
+        return
+    part = plain if left.all() else plain.take(left)
+    rule = choice.default_rule(part) if method == "auto" else None
+    if method == "rstar" and (len(left) == 1 or part.solution.ok.any()):
+        rule = choice.higher_order(part).required("The r* interval")
+    calibrated = left & (method == "calibrated")
+    if method == "auto" and (needy := choice.needs_calibration(part, rule)).any():
+        calibrated[left] = needy & choice.can_calibrate(part.take(needy), level)
+    for members, own_rule in ((calibrated, None), (left & ~calibrated, rule)):
+        if members.any():
+            yield landscape(plain if members.all() else plain.take(members), members, own_rule, members is calibrated)
 
 
 def _is_canonical(fitted: Fitted, rule: Rule) -> bool:
@@ -157,17 +159,17 @@ def row_bounds(fitted: Fitted) -> tuple[Floats, Floats]:
 
 
 @quietly
-def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int) -> Table:
-    """The interval of each row, for one data set."""
-    plan, size = _plan(fitted, method), fitted.problem.size
+def table(fitted: Fitted, level: float, method: str, replicates: int | None, seed: int) -> Table:
+    """The interval of each row, for one data set. With no ``replicates``, a simulation takes its own number."""
+    plan, size = plan_for(fitted, method), fitted.problem.size
     (low, high), count = row_bounds(fitted), len(plan.sole)
     if method == "bootstrap":
-        lower, upper = studentised_ends(fitted, level, replicates, seed)
-        return Table(np.clip(lower, low, high), np.clip(upper, low, high), [method] * count, 0.0)
+        ends = studentised_ends(fitted, level, REPLICATES if replicates is None else replicates, seed)
+        return Table(*_within_bounds(fitted, *ends), [method] * count, 0.0)
     lower, upper, methods, excess = np.full(count, np.nan), np.full(count, np.nan), [plan.formula or ""] * count, 0.0
     if plan.formula:
         source = maximum_likelihood(fitted) if plan.formula == "exact" else fitted
-        lower, upper = (ends[0] for ends in FORMULAS[plan.formula](source, level))
+        lower, upper = _within_bounds(fitted, *(ends[0] for ends in FORMULAS[plan.formula](source, level)))
     settled, landscape, landmarks = plan.by_formula.copy(), None, None
     if plan.formula == "exact" and not np.isfinite(source.solution.loglik[0]):
         return Table(lower, upper, methods, excess)
@@ -179,14 +181,27 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
             if image := mapped_ends(fitted, int(row) - size, parameter, lower[parameter], upper[parameter]):
                 (lower[row], upper[row]), methods[row], settled[row] = image, methods[parameter], True
         for rows, targets in row_targets(fitted, np.flatnonzero(stage & ~settled)):
-            landscape = landscape or next(_landscapes(fitted, method))
-            (_, objective, peak, rule), first = landscape, np.zeros(len(rows), int)
-            profiles = Profiles.of(objective.take(first), targets, peak.take(first), rule)
-            ends = interval_ends(profiles, profiles.cutoffs(level), low[rows], high[rows], landmarks=landmarks)
-            lower[rows], upper[rows] = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
-            for row, corrected in zip(rows, map(all, ends.corrected), strict=True):
-                methods[row] = "rstar" if method == "rstar" or (rule is not None and corrected) else "profile"
-            excess, landmarks = max(excess, float(ends.excess.max())), ends.landmarks
+            landscape, first = landscape or next(landscapes(fitted, method, level)), np.zeros(len(rows), int)
+            profiles = Profiles.of(landscape.objective.take(first), targets, landscape.peak.take(first), landscape.rule)
+            for name, left in _attempts(landscape, method, done := np.zeros(len(rows), bool)):
+                own, part = rows[left], profiles.take(left)
+                part = part if name == "rstar" else dataclasses.replace(part, rule=None)
+                if name == "calibrated":
+                    draws = choice.chosen_replicates(fitted, level, method, replicates)
+                    found = calibrated_ends(
+                        Calibration.of(part.objective, part.peak, draws, seed),
+                        part,
+                        level,
+                        low[own],
+                        high[own],
+                        landmarks,
+                    )
+                else:
+                    found = interval_ends(part, part.cutoffs(level), low[own], high[own], landmarks=landmarks)
+                lower[own], upper[own] = np.where(found.corrected | (name != "rstar"), found.value, np.nan).T
+                methods = [name if row in own else old for row, old in enumerate(methods)]
+                done[left] = ~np.isnan(lower[own] + upper[own]) | (name == "rstar") & found.corrected.all(axis=1)
+                excess, landmarks = max(excess, float(found.excess.max())), found.landmarks
     if plan.formula is None and fitted.solution.cause[0] == Cause.INFINITE:
         # A search can only come near the limit that a quantity tends to.
         lower, upper = (
@@ -196,79 +211,20 @@ def table(fitted: Fitted, level: float, method: str, replicates: int, seed: int)
     return Table(lower, upper, methods, excess)
 
 
-@quietly
-def covers(fitted: Fitted, truth: Floats, near: Floats | None, level: float, method: str, seed: int) -> Mask:
-    """B x K: whether each interval holds the truth. One that cannot be computed does not.
-
-    ``near`` is a point that meets every constraint, if one is known.
-    """
-    plan, size, count = _plan(fitted, method), fitted.problem.size, len(fitted.y)
-    covered, settled = np.zeros((count, len(truth)), bool), plan.by_formula | np.isnan(truth)
-    if method == "bootstrap":
-        for replicate in np.flatnonzero(fitted.solution.ok):
-            # Seeding by the data keeps each inner bootstrap independent, however the study is split up.
-            own_seed = seed + zlib.crc32(fitted.y[replicate].tobytes())
-            one = fitted.take(np.array([replicate]))
-            lower, upper = studentised_ends(one, level, STUDY_BOOTSTRAP, own_seed, warn=False)
-            covered[replicate] = (lower <= truth) & (truth <= upper)
-        return covered
-    if plan.formula:
-        lower, upper = FORMULAS[plan.formula](maximum_likelihood(fitted) if plan.formula == "exact" else fitted, level)
-        covered = (lower <= truth) & (truth <= upper)
-    images = [
-        row for row in np.flatnonzero(plan.sole >= 0) if _is_image(fitted, int(row) - size, plan.sole[row], truth)
-    ]
-    settled[images] = settled[plan.constant] = True
-    covered[:, plan.constant] = (fitted.values == truth)[:, plan.constant]
-    for members, objective, peak, rule in _landscapes(fitted, method) if not settled.all() else ():
-        alive = np.flatnonzero(np.isfinite(peak.loglik))
-        for rows, targets in row_targets(fitted, np.flatnonzero(~settled)) if len(alive) else ():
-            member, column = np.tile(alive, len(rows)), np.repeat(np.arange(len(rows)), len(alive))
-            profiles = Profiles.of(objective.take(member), targets.take(column), peak.take(member), rule)
-            low, high = (ends[rows[column]] for ends in row_bounds(fitted))
-            held = _holds(profiles, truth[rows[column]], (low, high), near, level, method)
-            covered[members[member], rows[column]] = held
-    covered[:, images] = covered[:, plan.sole[images]]
-    return covered
+def _attempts(landscape: Landscape, method: str, done: Mask) -> Iterator[tuple[str, Ints]]:
+    """Each method to try, with the rows that are not yet ``done``. One method makes both ends of a row."""
+    names = ["rstar"] * (landscape.rule is not None) + ["calibrated"] * int(
+        landscape.calibrated | landscape.fallback[0]
+    )
+    for name in [*names, "profile"] if method == "auto" else [method]:
+        if not done.all():
+            yield name, np.flatnonzero(~done)
 
 
-def _holds(
-    profiles: Profiles, truth: Floats, bounds: tuple[Floats, Floats], near: Floats | None, level: float, method: str
-) -> Mask:
-    """Whether each interval holds the truth.
-
-    Where the profile is near a parabola, that is so if the signed root at the truth is within the cutoff. Only for the
-    other members are the ends found.
-    """
-    gap, least, cutoffs = truth - profiles.estimate, NEAREST_TRUTH * profiles.scale, profiles.cutoffs(level)
-    too_near = profiles.peak.ok & (np.abs(gap) < least) & (profiles.rule is not None)
-    psi = np.where(too_near, profiles.estimate + np.copysign(least, gap), truth)
-    guess = profiles.along_ridge(psi)
-    roots = profiles.at(psi, [guess], interpolate=False)
-    statistic = roots.r + roots.correction if method == "rstar" else roots.best
-    held, lopsided = (statistic <= cutoffs[:, 0]) & (-statistic <= cutoffs[:, 1]), profiles.lopsided(psi, roots.r)
-
-    doubtful = np.where(held, lopsided & (psi * profiles.estimate < 0), lopsided | ~roots.sure)
-    if len(odd := np.flatnonzero(held & ~doubtful & profiles.strays(roots.z, [guess]))):
-        doubtful[odd] = profiles.take(odd).is_mirror(profiles.take(odd).maximum_above(roots.z[odd]))
-    if len(odd := np.flatnonzero(~held & ~doubtful)):
-        plain = dataclasses.replace(profiles.take(odd), rule=None)
-        doubtful[odd] = (plain.afresh(psi[odd]).excess > roots.excess[odd] + 0.01) | plain.bent(cutoffs[odd, 0])
-    if len(odd := np.flatnonzero(doubtful)):
-        part, (low, high) = profiles.take(odd), (ends[odd] for ends in bounds)
-        if part.targets.function is None:
-            # Only a function can come back through a pole, so a parameter's other end is not needed.
-            side = np.where(np.isnan(roots.best), gap, -roots.best)[odd] * (gap[odd] != 0)
-            low = np.where((side > 0) & (gap[odd] > 0), part.estimate, low)
-            high = np.where((side < 0) & (gap[odd] < 0), part.estimate, high)
-        # The truth stands in for the other rows' paths, from which an interval's ends are also fitted.
-        ends = interval_ends(part, cutoffs[odd], low, high, landmarks=None if near is None else near[None])
-        lower, upper = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
-        held[odd] = (lower <= truth[odd]) & (truth[odd] <= upper)
-    return held
-
-
-def _is_image(fitted: Fitted, quantity: int, parameter: int, truth: Floats) -> bool:
-    """Whether the quantity is monotone in its parameter wherever the batch's estimates and the truth lie."""
-    seen = np.append(fitted.values[fitted.solution.ok, parameter], truth[parameter])
-    return mapped_ends(fitted, quantity, parameter, seen.min(), seen.max()) is not None
+def _within_bounds(fitted: Fitted, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    """Cut symmetric intervals at the parameters' bounds, and at their images for a quantity of one parameter."""
+    (low, high), size = row_bounds(fitted), fitted.problem.size
+    for quantity, parameter in enumerate(fitted.structure[0]):
+        if parameter >= 0 and (image := mapped_ends(fitted, quantity, parameter, low[parameter], high[parameter])):
+            low[size + quantity], high[size + quantity] = image
+    return np.clip(lower, low, high), np.clip(upper, low, high)

@@ -30,16 +30,16 @@ class Crossings(NamedTuple):
 def crossings(
     miss: Miss,
     first: Floats,
-    known: tuple[Floats | float, Floats | float],
+    known: tuple[Floats | float, Floats | float] = (np.nan, np.nan),
     scale: Floats | float = 1.0,
     limits: tuple[Floats | float, Floats | float] = (0.0, np.inf),
     tolerance: float = 1e-7,
 ) -> Crossings:
     """Solve ``miss = 0`` by secant steps inside a bracket, beginning at the distances ``first``.
 
-    ``known`` is a distance and the miss there, which need only be roughly right. The root lies within the ``limits``.
-    Steps outward grow by a bounded factor, and a point that was outside is tried again if nearer ones do not lead to
-    it, so ``miss`` may follow a path from one call to the next.
+    ``known`` is a distance and the miss there, which need only be roughly right; without it, the first slope is
+    taken as 1. The root lies within the ``limits``. Steps outward grow by a bounded factor, and a point that was
+    outside is tried again if nearer ones do not lead to it, so ``miss`` may follow a path from one call to the next.
     """
     distance, last, last_miss, scale, inner, room = (
         np.array(np.broadcast_to(part, len(first)), float) for part in (first, *known, scale, *limits)
@@ -51,6 +51,7 @@ def crossings(
             break
         here = miss(live, distance)
         inside, usable, slope = here < 0, np.isfinite(here), (here - last_miss) / (distance - last)
+        slope[np.isnan(last)] = 1.0
         secant = np.where(usable & (slope > 0), distance - here / slope, np.nan)
         inner, outer_miss = np.where(inside, distance, inner), np.where(inside, outer_miss, here)
         outer = np.where(inside, np.where(distance < outer, outer, np.inf), distance)
@@ -61,7 +62,13 @@ def crossings(
         pinched = outer - inner < tolerance / 10 * np.maximum(np.abs(distance), 1e-6 * scale)
         spent = np.where(np.isinf(room), distance > FARTHEST * scale, room - distance < NEAREST_LIMIT * room)
         endless = (here == -np.inf) | np.isinf(outer) & spent
-        best = np.where(found, np.where(np.abs(secant - distance) < np.abs(distance - last), secant, distance), inner)
+        best = np.where(
+            found,
+            np.where(
+                np.abs(secant - distance) < np.where(np.isnan(last), scale, np.abs(distance - last)), secant, distance
+            ),
+            inner,
+        )
         result.distance[live] = np.where(endless, np.inf, best)
         result.beyond[live] = np.where(found | endless, 0.0, np.where(pinched, outer_miss, np.nan))
         last, last_miss = np.where(usable, distance, last), np.where(usable, here, last_miss)

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.linalg import solve_triangular
 
-from likelab.inference.optimise.diagnosis import FLAT, rounding_noise
+from likelab.inference.optimise.diagnosis import FLAT, polished, rounding_noise
 from likelab.inference.optimise.local_search import local_maximum
 from likelab.inference.optimise.newton import Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import LIGHT_WORK, Local, Objective
@@ -28,9 +28,22 @@ from likelab.models.arrays import EPS, Array, Floats, Ints, Mask, any_along, qui
 
 FEW = 32
 SETTINGS: dict[str, Any] = {"tolerance": 1e-7, "damping": 0.0}
+QUICK_SETTINGS = SETTINGS | {"tolerance": 1e-3}
 FIRST_STEPS, FURTHER_STEPS = 30, 70
 # A fit that is this many standard errors short of its maximum is as good as finished.
 NEAR_ENOUGH = 0.05
+
+
+class Effort(NamedTuple):
+    """How hard a constrained fit tries."""
+
+    quick: bool = False
+    """A simulation needs only the height of each maximum, and that to a few decimals."""
+    polish: float | None = None
+    """Where maxima lie on kinks or edges: the tolerance of a search without derivatives, which is then the only one."""
+
+
+FULL = Effort()
 
 
 def one_at_a_time(count: int, work: int) -> int:
@@ -242,10 +255,15 @@ def placed(targets: Sequence[Targets], psi: Floats, z: Floats) -> Floats:
 
 
 def optimum_under(
-    objective: Objective, targets: Sequence[Targets], psi: Floats, guesses: list[Floats], errors: Floats
+    objective: Objective,
+    targets: Sequence[Targets],
+    psi: Floats,
+    guesses: list[Floats],
+    errors: Floats,
+    effort: Effort = FULL,
 ) -> Optimum:
     """Maximise with any mixture of coordinates and functions at the B x C ``psi``. ``errors`` are rough ones."""
-    direct = np.array([target.function is None for target in targets])
+    direct = np.array([target.function is None for target in targets], bool)
     coordinates, functions = ([target for target in targets if (target.function is None) == kind] for kind in (1, 0))
     if coordinates:
         guesses = [placed(coordinates, psi[:, direct], guess) for guess in guesses]
@@ -256,11 +274,11 @@ def optimum_under(
         z, gradient = nearest_point(objective, functions, psi[:, ~direct], guesses[0], units)
         objective = constrain(objective, functions, psi[:, ~direct], pivots(objective, z, units, gradient), z)
         guesses = [z, *guesses[1:]]
-    return constrained_optimum(objective, guesses)
+    return constrained_optimum(objective, guesses, effort)
 
 
 @quietly
-def constrained_optimum(objective: Objective, guesses: list[Floats]) -> Optimum:
+def constrained_optimum(objective: Objective, guesses: list[Floats], effort: Effort = FULL) -> Optimum:
     """Maximise from the best guess. The root comes back along the constraint."""
     count, layout = len(guesses[0]), objective.problem.layout
     points = np.clip(np.stack(guesses), layout.low, layout.high)
@@ -273,8 +291,12 @@ def constrained_optimum(objective: Objective, guesses: list[Floats]) -> Optimum:
                 value -= 10 * rounding_noise(objective, guess)
         start = points[np.argmax(values, axis=0), np.arange(count)]
     first = maximise if isinstance(objective, _Constrained) else functools.partial(local_maximum, singly=FEW)
-    optimum = first(objective, start, steps=FIRST_STEPS, **SETTINGS)
-    if not optimum.converged.all():
+    if effort.polish is None:
+        optimum = first(objective, start, steps=FIRST_STEPS, **(QUICK_SETTINGS if effort.quick else SETTINGS))
+    else:
+        optimum = Optimum.empty(start)
+        optimum.z[:], optimum.value[:] = polished(objective, start, start, effort.polish)
+    if not (effort.quick or optimum.converged.all()):
         _finish(objective, optimum, start)
         stop_short(objective, optimum, starts(objective))
     if not isinstance(objective, _Constrained):

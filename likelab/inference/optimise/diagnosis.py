@@ -267,7 +267,7 @@ def borne_out(objective: Objective, optimum: Optimum) -> Mask:
 
 
 @quietly
-def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Floats]:
+def polished(objective: Objective, z: Floats, start: Floats, tolerance: float = 1e-10) -> tuple[Floats, Floats]:
     """Finish each search without derivatives, which mislead at a kink. Returns the points and their values.
 
     This is a batched evolution strategy: the cloud of trial points learns the shape of the ridge that it is on.
@@ -294,8 +294,8 @@ def polished(objective: Objective, z: Floats, start: Floats) -> tuple[Floats, Fl
         shape = 0.6 * np.eye(size) + 0.4 * (elite.mT * weights) @ elite
         root[members] = root[members] @ np.linalg.cholesky(shape)
         lowest = np.where(np.isfinite(values), values, np.inf).min(axis=1)
-        members = members[~(np.abs(value[members] - lowest) < 1e-10 + 100 * EPS * np.abs(lowest))]
-    best, value = _along_axes(objective, best, value, start)
+        members = members[~(np.abs(value[members] - lowest) < tolerance + 100 * EPS * np.abs(lowest))]
+    best, value = _along_axes(objective, best, value, start, tolerance)
     # The values ignore a coordinate that is solved for, such as a curve's noise, so the cloud has let it drift.
     return objective.local(best, diagonal_matrices(magnitude(best))).z, value
 
@@ -309,14 +309,16 @@ def _widths(objective: Objective, z: Floats, start: Floats) -> Floats:
     return np.where(enough.any(axis=1), distance, magnitude(z, start))
 
 
-def _along_axes(objective: Objective, z: Floats, value: Floats, start: Floats) -> tuple[Floats, Floats]:
+def _along_axes(
+    objective: Objective, z: Floats, value: Floats, start: Floats, tolerance: float
+) -> tuple[Floats, Floats]:
     """Take the best move of a single coordinate while there is one. A cloud stalls where two edges meet."""
     layout, members = objective.problem.layout, np.arange(len(z))
     for _ in range(40):
         part, ladder = objective.take(members), _ladder(z[members], start[members])
         gains = np.where(part.fixed[:, None, None], 0.0, np.nan_to_num(-_falls(part, z[members], ladder)))
         side, rung, axis = np.unravel_index(gains.reshape(len(members), -1).argmax(axis=1), gains.shape[1:])
-        rows = np.flatnonzero(gains.max(axis=(1, 2, 3)) > 1e-10 + 100 * EPS * np.abs(value[members]))
+        rows = np.flatnonzero(gains.max(axis=(1, 2, 3)) > tolerance + 100 * EPS * np.abs(value[members]))
         if not len(rows):
             break
         members, side, rung, axis = members[rows], side[rows], rung[rows], axis[rows]

@@ -203,7 +203,7 @@ class Objective:
 
     def _call(self, function: Any, shared: Any, *members: Any) -> Floats:
         """A light lone member goes in twice, so that it shares the compilation of the small batches that follow."""
-        work = self.problem.cost * self.problem.size
+        work = self.work * max(self.problem.cost // self.problem.design.n, 1)
         if len(members[0]) > 1 or self.step_cost > LIGHT_WORK or self.penalty is not None:
             return function(shared, *members, work=work)
         return function(shared, *jax.tree.map(lambda part: part.repeat(2, axis=0), members), work=work)[:1]

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import special
 
 from likelab.inference.confidence import pivots
+from likelab.inference.confidence.choice import default_rule
 from likelab.inference.confidence.endpoints import interval_ends
-from likelab.inference.confidence.methods import default_rule
 from likelab.inference.confidence.profile_likelihood import Profiles
 from likelab.inference.covariances import covariance_root
 from likelab.inference.fitted import Fitted

@@ -440,6 +440,10 @@ class BaseModel:
         """Well-conditioned coordinates for the weights, if the mean is linear in them."""
         return None
 
+    def formula_terms(self, design: Design) -> dict[str, list[str]]:
+        """For each term of the model's formula, if it has one, the labels that a test of the term sets to 0."""
+        return {}
+
     def priors(self, design: Design) -> dict[str, Any]:
         """The priors that the model brings with it."""
         return {}

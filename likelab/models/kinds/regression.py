@@ -379,6 +379,9 @@ class Regression(BaseModel):
     def response_like(self, design: Design) -> None:
         return None
 
+    def formula_terms(self, design: Design) -> dict[str, list[str]]:
+        return formula_terms(design)
+
     def _title(self) -> str:
         options = [self.formula.text, *[self.family] * (self.family != "normal")]
         link = [f"link={self.link!r}"] * (self.link != FAMILIES[self.family].links[0])
