@@ -43,8 +43,8 @@ def length_of(x: Predictors) -> int:
     return len(jax.tree.leaves(x)[0]) if x is not None else 1
 
 
-def _agree(again: Floats, fitted_means: Floats, rows: Ints) -> bool:
-    slack = 1e-6 * np.ptp(fitted_means) + 1e-9 * np.abs(fitted_means).max()
+def _agree(again: Floats, fitted_means: Floats, rows: Ints, tolerance: float = 1e-6) -> bool:
+    slack = tolerance * np.ptp(fitted_means) + 1e-9 * np.abs(fitted_means).max()
     return bool((np.abs(again - fitted_means[rows]) <= slack).all())
 
 
@@ -97,11 +97,16 @@ class MeanCurve:
         return function if _agree(again, fitted_means, observations) else None
 
     def _same_on_fewer_rows(self, fitted_means: Floats) -> bool:
-        """For a function that uses NumPy on x, and so must be traced afresh for each x: whether rows stand alone."""
-        x, rows = self.problem.design.x, np.arange(self.problem.design.rows - 1, self.problem.design.rows // 3, -1)
+        """For a function that must be traced afresh for each x, or cannot take one row: whether rows stand alone.
+
+        They keep their order, which an ODE solver needs. Ending sooner moves its steps, so that test is looser.
+        """
+        x, rows = self.problem.design.x, np.arange(self.problem.design.rows)
+        dropped = len(rows) // 3 + 1
         try:
-            return x is not None and _agree(
-                mean_of(self.on(rows_of(x, rows)), self.z[0]), fitted_means, self._observations(rows)
+            return x is not None and all(
+                _agree(mean_of(self.on(rows_of(x, kept)), self.z[0]), fitted_means, self._observations(kept), tolerance)
+                for kept, tolerance in ((rows[dropped:], 1e-6), (rows[:-dropped], 3e-3))
             )
         except ModelError:
             return False
