@@ -81,14 +81,17 @@ def problem(function: Callable[..., Any], truth: dict[str, float], x: np.ndarray
     return y, {name: 1.07 * value for name, value in truth.items()}
 
 
-def by_lmfit(function: Callable[..., Any], start: dict[str, float], x: np.ndarray, y: np.ndarray, **options: Any) -> Any:
+def by_lmfit(
+    function: Callable[..., Any], start: dict[str, float], x: np.ndarray, y: np.ndarray, **options: Any
+) -> Any:
     parameters = lmfit.create_params(**start)
     return lmfit.minimize(lambda p: function(x.copy(), **p.valuesdict()) - y, parameters, **options).params
 
 
 def shapes() -> None:
     """Each against lmfit, with intervals and a verdict by the routes that draw no random numbers."""
-    print("| Function | Derivatives | Estimates, in errors | Errors, relative | Intervals | Verdict |\n" + "|---" * 6 + "|")
+    print("| Function | Derivatives | Estimates, in errors | Errors, relative | Intervals | Verdict |")
+    print("|---" * 6 + "|")
     for name, function, truth, x in cases():
         y, start = problem(function, truth, x)
         fit = lk.fit(lk.Curve(function, start), x=x, y=y)
