@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.linalg import solve_triangular
 
-from likelab.models.arrays import Array, Floats, Ints, float64
+from likelab.models.arrays import EPS, Array, Floats, Ints, float64
 from likelab.models.design import Design
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.base import BaseModel, Parameters
@@ -23,6 +23,7 @@ from likelab.models.quantities import Quantities, trace_quantities
 from likelab.models.response import Response
 from likelab.models.terms.protocol import Term
 from likelab.models.tracing.traced import Traced
+from likelab.models.tracing.user_code import boxes_in
 
 # Larger arrays go to the device once; for smaller ones that costs more than sending them with each call.
 RESIDENT_ROWS = 20_000
@@ -92,6 +93,11 @@ class Problem:
     def n(self) -> int:
         """The sample size of the formulas. ``design.n`` is the length of y, and ``cost`` is for budgets."""
         return self.design.sample_size
+
+    @functools.cached_property
+    def precision(self) -> float:
+        """The relative rounding of the model's values. It is coarser where they come from a noisy black box."""
+        return EPS if self.linear else max([EPS, *(box.precision for box in boxes_in(self.term))])
 
     @property
     def cost(self) -> int:

@@ -17,7 +17,7 @@ from likelab.inference.fitted import Fitted
 from likelab.inference.information.observed import observed_roots
 from likelab.inference.results import Fit
 from likelab.inference.solution import MAXIMA, lengths
-from likelab.models.arrays import EPS, Floats, quietly
+from likelab.models.arrays import Floats, quietly
 from likelab.models.problem import Problem
 
 # The chance that one Monte Carlo check fails a right answer. A report has at most six, so the total is under 1e-3.
@@ -120,7 +120,7 @@ class Case:
             return 0.0
         free = root.diagonal() != 0
         stiffness = lengths(np.linalg.inv(root[np.ix_(free, free)]).T)
-        return float(EPS * np.abs(solution.z[0, free]) @ stiffness)
+        return float(self.problem.precision * np.abs(solution.z[0, free]) @ stiffness)
 
     @property
     def slack(self) -> float:

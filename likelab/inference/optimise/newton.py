@@ -21,7 +21,7 @@ from likelab.inference.optimise.whitening import (
     solved,
     whitener,
 )
-from likelab.models.arrays import EPS, Floats, Ints, Mask, any_along, quietly
+from likelab.models.arrays import Floats, Ints, Mask, any_along, quietly
 
 NEGLIGIBLE_GAIN = 1e-10
 # A formula that is 0 / 0 on a bound, as in a shape of 0, has no digits left right beside it. There this gain is let go.
@@ -154,7 +154,7 @@ def maximise(
                 break
             search, objective = search.take(running), objective.take(running)
         free = ~(objective.fixed | search.active)
-        frame = _frame(search, free)
+        frame = _frame(search, free, objective.problem.precision)
         floor = np.clip(10 * frame.resolution, 1e-5, 0.1)
         settled = frame.stable & (frame.decrement < np.where(search.idle > 3, floor, tolerance))
         ended = settled | (search.idle > IDLE_STEPS)
@@ -172,7 +172,7 @@ def maximise(
     return optimum
 
 
-def _frame(search: _Search, free: Mask) -> _Frame:
+def _frame(search: _Search, free: Mask, precision: float) -> _Frame:
     here, exact = search.here, search.near | (search.here.gauss_newton == search.here.information).all(axis=(1, 2))
     curvature = among(np.where(exact[:, None, None], here.information, here.gauss_newton), free)
     whitened = whitener(curvature)
@@ -188,7 +188,7 @@ def _frame(search: _Search, free: Mask) -> _Frame:
     if stretch.max() > LONGEST:
         shrink = np.clip(LONGEST / stretch, 1e-30, 1.0)
         basis, score = basis * shrink[:, None, :], score * shrink
-    resolution = EPS * np.sqrt(np.vecdot(here.z * stiffness, here.z))
+    resolution = precision * np.sqrt(np.vecdot(here.z * stiffness, here.z))
     return _Frame(basis, score, np.sqrt(np.vecdot(score, score)), stiffness, stable, resolution)
 
 

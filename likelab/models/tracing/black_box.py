@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from likelab.models.arrays import Floats
+from likelab.models.arrays import EPS, Floats
 from likelab.models.errors import ModelError
-from likelab.models.tracing.differences import Direction, Point
+from likelab.models.tracing.differences import LOST, Direction, Point
 from likelab.models.tracing.interruptions import Allowance, TooSlow
 
 # An iterative solver that starts from its last answer repeats itself only to its tolerance.
@@ -65,6 +65,8 @@ class BlackBox:
         self.worst_error = 0.0
         self.failure: BaseException | None = None
         """What last stopped a kernel, to which XLA passes on only the text."""
+        self.precision = EPS
+        """The relative noise in its values."""
         self._most_calls = math.inf
         self.handle = next(_handles)
         BOXES[self.handle] = self
@@ -77,6 +79,7 @@ class BlackBox:
             own = _directions(array, ends[k], self.by_row[k], k < columns, *bounds.get(k, (-np.inf, np.inf)))
             self._directions_of.append(range(len(self.directions), len(self.directions) + len(own)))
             self.directions += own
+        self._free = [k for argument in bounds for k in self._directions_of[argument]]
         # The user's function was not written to be run by two threads at once.
         self._lock = threading.RLock()
         self._known: tuple[Floats, Floats] | None = None
@@ -159,7 +162,7 @@ class BlackBox:
         self._row_wise.add(k)
 
     def measure(self) -> int:
-        """Set the allowance of calls, and return roughly the nanoseconds that one value takes, as a power of 2.
+        """Set the precision and the allowance of calls. Returns roughly the nanoseconds of one value, as a power of 2.
 
         These come from counting calls, so that budgets are the same on any machine. Only where the time goes into
         compiled code, which counting misses, is it timed.
@@ -171,8 +174,19 @@ class BlackBox:
                 allowance.run(self.call, self.start)
             times.append(time.perf_counter_ns() - begun)
         self._most_calls = max(MOST_CALLS, SLOWEST * allowance.calls)
+        self._measure_precision()
         counted = OVERHEAD + A_CALL * allowance.calls + AN_ELEMENT * self.size
         return 2 ** round(math.log2(min(times) if min(times) > 8 * counted else counted))
+
+    def _measure_precision(self) -> None:
+        if self._known is None:
+            return
+        point = Point(self._value, self._known[0], self.directions)
+        stencils = [point.stencil(k) for k in self._free]
+        # These data may be made up, and a failure on the real ones must still be shown.
+        self._has_run = False
+        noise = max((stencil.noise for stencil in stencils if stencil.error < LOST), default=0.0)
+        self.precision = max(EPS, noise / (np.abs(point.value[np.isfinite(point.value)]).max(initial=0.0) or np.inf))
 
 
 def _directions(array: np.ndarray, begin: int, by_row: bool, is_data: bool, low: Any, high: Any) -> list[Direction]:

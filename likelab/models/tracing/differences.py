@@ -51,6 +51,8 @@ class Stencil(NamedTuple):
     rounding: float
     roughness: float
     """What the third and fourth differences show: truncation, noise or a corner. Both are relative errors."""
+    noise: float = 0.0
+    """The scatter that the fourth difference shows in a typical value. A corner in a few does not count."""
 
     @property
     def error(self) -> float:
@@ -137,8 +139,9 @@ class Point:
         rounding = self._ulps.max() / signal if signal else LOST
         roughness = max(fourth / signal, (third / signal) ** 1.5) / 8 if signal else 0.0
         slope, curvature = differences[0] / step, self._above_rounding(differences[1]) / step / step
+        noise = float(np.median(np.abs(differences[3]))) / 4 if rounding + roughness > GOOD else 0.0
         even_part = changes[nodes[1]] + changes[nodes[3]]
-        return Stencil(exponent, centre, slope, curvature, even_part, rounding, roughness)
+        return Stencil(exponent, centre, slope, curvature, even_part, rounding, roughness, noise)
 
     def _best_stencil(self, k: int) -> Stencil:
         place, typical = self.directions[k][:2]
