@@ -48,7 +48,7 @@ class _State(NamedTuple):
 
 def suits(objective: Objective) -> bool:
     problem = objective.problem
-    small = 0 < problem.size - problem.free_noise <= MOST_COORDINATES
+    small = 0 < problem.size - problem.free_noise <= MOST_COORDINATES and problem.precision == EPS
     return small and len(objective.source) >= FEWEST_MEMBERS and objective.penalty is None
 
 

@@ -55,7 +55,7 @@ def first_maximum(objective: Objective, start: Floats) -> Optimum:
 def is_small_curve(objective: Objective) -> bool:
     problem = objective.problem
     plain = objective.penalty is None and problem.least_squares and not problem.basis
-    small = 0 < problem.size - problem.free_noise <= SMALL_CURVE and problem.design.n * problem.size <= SMALL_WORK
+    small = 0 < problem.size - problem.free_noise <= SMALL_CURVE and problem.cost * problem.size <= SMALL_WORK
     return plain and small
 
 
