@@ -292,3 +292,18 @@ def test_complex_results_and_several_responses(scalar):
 
     assert_allclose(slope(lambda x, a: np.exp(1j * scalar(a) * x)), 1j * X * np.exp(2j * X), atol=1e-9)
     assert_allclose(slope(lambda x, a: (scalar(a) * x, a**2)), np.column_stack([X, np.full(N, 4)]), atol=1e-9)
+
+
+def test_a_function_in_single_precision_converges_as_far_as_it_can(twin):
+    fit = lk.fit(lk.Curve(lambda x, a, k, c: opaque(x, a, k, c).astype(np.float32), START), x=X, y=DECAYING)
+    assert_allclose((fit.estimate - twin.estimate) / twin.stderr, 0, atol=1e-3)
+    assert_allclose(fit.stderr, twin.stderr, rtol=1e-3)
+    assert 1e-7 < float(fit.derivatives.split()[-1]) < 1e-3
+
+
+def test_an_ode_predicts_although_it_needs_its_times_in_order():
+    def loosely(x, a, k, c):
+        return integrate.solve_ivp(lambda t, y: -k * (y - c), (0, x[-1]), [a + c], t_eval=x).y[0]
+
+    fit, later = lk.fit(lk.Curve(loosely, START), x=X, y=DECAYING), np.array([1.0, 9.0])
+    assert_allclose(lk.predict(fit, later)["mean"], formula(later, *fit.estimate[:3]), rtol=3e-3)

@@ -5,7 +5,7 @@ import contextvars
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import jax
@@ -72,10 +72,21 @@ def run_interruptibly(boxes: list[Any], kernel: Callable[..., Result], *args: An
 
     if threading.current_thread() is not threading.main_thread():
         return run()
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            return pool.submit(contextvars.copy_context().run, run).result()
-        except KeyboardInterrupt:
+    # Ctrl-C may come while the thread is being started, so the future is made first.
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(run())
+            except BaseException as error:
+                future.set_exception(error)
+
+    try:
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        return future.result()
+    except KeyboardInterrupt:
+        if not future.cancel() and not future.done():
             with interrupting():
-                pool.shutdown()
-            raise
+                future.exception()
+        raise
