@@ -5,7 +5,7 @@ import contextvars
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import jax
@@ -84,6 +84,9 @@ def run_interruptibly(boxes: list[Any], kernel: Callable[..., Result], *args: An
 
     try:
         threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        # One long wait would miss a signal that came just as it began.
+        while not wait([future], timeout=0.05).done:
+            pass
         return future.result()
     except KeyboardInterrupt:
         if not future.cancel() and not future.done():
