@@ -57,9 +57,26 @@ def _curve_rows(name: str) -> Iterator[Row]:
     yield Row(work, ours / COUNT, "`vmap` of optimistix", theirs / 5000, 15)
 
 
+def _image_row() -> Row:
+    (in_numpy, start, truth), rng = curves(np)["decay"], np.random.default_rng(0)
+    errors, bad = rng.uniform(0.1, 0.3, (COUNT, len(X))), rng.random((COUNT, len(X))) < 0.05
+    y, model = in_numpy(X, *truth) + rng.normal(0, errors), lk.Curve(in_numpy, start)
+    ours, fits = timed(lambda: lk.fit_many(model, x=X, y=np.ma.array(y, mask=bad), yerr=errors))
+
+    def by_loop(k: int) -> Any:
+        kept = ~bad[k]
+        return optimize.curve_fit(in_numpy, X[kept], y[k, kept], list(start.values()), errors[k, kept], True)[0]
+
+    theirs, found = timed(lambda: list(map(by_loop, range(LOOPED))))
+    agree(fits.estimate[:LOOPED], found, fits.stderr[:LOOPED], 1e-2)
+    work = "`fit_many`, NumPy decay curve, N = 50, with its own errors and mask"
+    return Row(work, ours / COUNT, "`curve_fit` loop", theirs / LOOPED, 50)
+
+
 def curve_batches() -> Iterator[Row]:
     for name in curves(np):
         yield from _curve_rows(name)
+    yield _image_row()
 
 
 def _regression_row(kind: str, n: int, slopes: int) -> Row:

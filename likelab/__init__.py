@@ -19,13 +19,15 @@ if TYPE_CHECKING:
     from likelab.comparisons.paper import table
     from likelab.comparisons.selection import select
     from likelab.comparisons.studies import Study, study
+    from likelab.inference.batches.fits import Fits
+    from likelab.inference.batches.many import fit_many
     from likelab.inference.bayes.nuts import posterior
     from likelab.inference.confidence.hypotheses import lr_test
     from likelab.inference.confidence.surfaces import contour, profile
-    from likelab.inference.fitting import fit, fit_many, loglik, simulate
+    from likelab.inference.fitting import fit, loglik, simulate
     from likelab.inference.prediction.bands import predict
     from likelab.inference.prediction.inverse import invert
-    from likelab.inference.results import Fit, Fits
+    from likelab.inference.results import Fit
     from likelab.inference.uncertainty import bias, covariance, intervals
     from likelab.models.distributions.ar1 import AR1
     from likelab.models.distributions.gev import GEV
@@ -43,9 +45,11 @@ _HOMES = {
     "comparisons.selection": ("select",),
     "comparisons.studies": ("Study", "study"),
     "inference.prediction.inverse": ("invert",),
-    "inference.fitting": ("fit", "fit_many", "loglik", "simulate"),
+    "inference.fitting": ("fit", "loglik", "simulate"),
     "inference.prediction.bands": ("predict",),
-    "inference.results": ("Fit", "Fits"),
+    "inference.results": ("Fit",),
+    "inference.batches.many": ("fit_many",),
+    "inference.batches.fits": ("Fits",),
     "inference.bayes.nuts": ("posterior",),
     "inference.confidence.hypotheses": ("lr_test",),
     "inference.confidence.surfaces": ("contour", "profile"),

@@ -1,26 +1,22 @@
-"""The public calls that fit, evaluate and simulate a model."""
+"""The public calls that fit, evaluate and simulate one data set."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 
-from likelab.inference.display import counted
 from likelab.inference.estimation import check_support, route_for
 from likelab.inference.integration.refinement import refined_fit
 from likelab.inference.optimise.objective import Objective
-from likelab.inference.resampling.replicates import Source, task_size
-from likelab.inference.results import Fit, Fits, checked, parameter_index, status_column, stderr_method
+from likelab.inference.resampling.replicates import Source
+from likelab.inference.results import Fit, checked
 from likelab.inference.runtime.alerts import warn_user
-from likelab.inference.runtime.batching import in_parallel
-from likelab.inference.runtime.progress import progress
 from likelab.inference.solution import Cause
 from likelab.models.arrays import Floats, float64
 from likelab.models.data import Data
 from likelab.models.design import Design
 from likelab.models.errors import ModelError
-from likelab.models.kinds.base import BaseModel, Bound
+from likelab.models.kinds.base import Bound
 from likelab.models.kinds.joint import Subject, bound
 from likelab.models.limits import MAX_SIMULATED_ROWS, MAX_VALUES, whole_number
 from likelab.models.parameters import quoted
@@ -117,58 +113,6 @@ def _explain_start(objective: Objective) -> None:
         f"At the start of {quoted(problem.layout.shapes)}, and everywhere tried around it, the log-likelihood's "
         f"{what}. Check that x and y lie in the model's support, and give a start at which the data are possible."
     )
-
-
-def fit_many(model: BaseModel, *, method: str = "auto", **data: Unpack[Data]) -> Fits:
-    """Fit each row of ``y``, R x N, on one design.
-
-    Parameters
-    ----------
-    model, method, **data
-        As in ``fit``.
-
-    Returns
-    -------
-    ``Fits``, with a row for each data set. One that cannot be fitted gets its own status, and disturbs no other.
-
-    Raises
-    ------
-    DataError, ModelError
-        As in ``fit``.
-
-    Examples
-    --------
-    >>> lk.fit_many(lk.Gaussian(), y=[[1, 2, 6], [2, 4, 9]]).estimate["mu"].tolist()
-    [3.0, 5.0]
-    """
-    if not isinstance(model, BaseModel):
-        raise ModelError(f"Expected a model, such as lk.Polynomial(1) or lk.Curve(f, start), not {model!r:.200}.")
-    design, given = model.read(data, many=True)
-    responses = observed(Bound(model, design, given))
-    problem = Problem.bind(model, design, level_of(responses))
-    route = route_for(problem, method)
-    size = task_size(problem, route, len(responses))
-
-    def fit_block(begin: int) -> tuple[np.ndarray, ...]:
-        block = responses[begin : begin + size]
-        check_support(problem, block, begin)
-        fitted = refined_fit(problem, block, route)[0]
-        return fitted.solution.theta, fitted.parameter_errors(), fitted.solution.loglik, fitted.solution.status
-
-    blocks = []
-    with progress("Fitting", len(responses)) as advance:
-        for block in in_parallel(fit_block, range(0, len(responses), size)):
-            blocks.append(block)
-            advance(len(block[0]))
-    theta, errors, logliks, codes = (np.concatenate(part) for part in zip(*blocks, strict=True))
-    y = data.get("y")
-    index, columns = y.index if isinstance(y, pd.DataFrame) else pd.RangeIndex(len(codes)), parameter_index(problem)
-    status = status_column(codes).set_axis(index)
-    if codes.any():
-        first = int(np.argmax(codes > 0))
-        warn_user(f"Not every fit is ok: {counted(status)}. lk.fit on one, such as data set {first}, says why.")
-    tables = pd.DataFrame(theta, index, columns, copy=False), pd.DataFrame(errors, index, columns, copy=False)
-    return Fits(model, *tables, stderr_method(problem, route), pd.Series(logliks, index, name="loglik"), status)
 
 
 def loglik(fit: Fit, /, **parameters: Any) -> Any:

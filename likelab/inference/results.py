@@ -1,15 +1,14 @@
-"""``Fit`` and ``Fits``: labels on a solution."""
+"""``Fit``: labels on a solution."""
 
 import functools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from likelab.inference import least_squares
-from likelab.inference.display import Summary, counted, number
+from likelab.inference.display import Summary, number
 from likelab.inference.fitted import Fitted
 from likelab.inference.goodness_of_fit import Pearson, pearson
 from likelab.inference.integration.accuracy import integrals_of
@@ -225,27 +224,6 @@ def checked(fit: object) -> Fit:
     return fit
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fits:
-    """Many fits of one model on one design, a row for each data set."""
-
-    model: BaseModel
-    estimate: pd.DataFrame
-    stderr: pd.DataFrame
-    stderr_method: str
-    loglik: pd.Series
-    status: pd.Series
-
-    def __len__(self) -> int:
-        return len(self.status)
-
-    def __repr__(self) -> str:
-        return fits_summary(self).text()
-
-    def _repr_html_(self) -> str:
-        return fits_summary(self).html()
-
-
 def fit_title(fit: Fit) -> str:
     design = fit.problem.design
     against = f" against {', '.join(design.columns)}" if 0 < len(design.columns) < 6 else ""
@@ -278,17 +256,3 @@ def fit_summary(fit: Fit) -> Summary:
         f"status: {fit.status}" + (f". {fit.message}" if fit.status != "ok" or fit.fitted.solution.named.any() else "")
     )
     return Summary(f"{fit_title(fit)}, by the {fit.method} route", [table, *lines])
-
-
-def fits_summary(fits: Fits) -> Summary:
-    good = fits.status == "ok"
-    columns = {
-        "mean": fits.estimate[good].mean(),
-        "sd": fits.estimate[good].std(),
-        "mean_stderr": fits.stderr[good].mean(),
-    }
-    lines = [
-        f"stderr: {STDERR_METHODS[fits.stderr_method]}",
-        f"status: {counted(fits.status)}; the table has those that are ok",
-    ]
-    return Summary(f"{len(fits):,} fits of {fits.model!r}", [pd.DataFrame(columns), *lines])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelab.inference.batches.fits import Fits
 from likelab.inference.confidence import methods as interval_methods
 from likelab.inference.confidence.profile_likelihood import HIGHER
 from likelab.inference.covariances import covariance_root
@@ -55,14 +56,14 @@ def covariance(fit: Fit, method: str | None = None, *, replicates: int = REPLICA
 
 
 def intervals(
-    fit: Fit, *, level: float = 0.95, method: str = "auto", replicates: int | None = None, seed: int = 0
+    fit: Fit | Fits, *, level: float = 0.95, method: str = "auto", replicates: int | None = None, seed: int = 0
 ) -> pd.DataFrame:
     """Confidence intervals for the parameters and quantities.
 
     Parameters
     ----------
     fit
-        The result of ``lk.fit``.
+        The result of ``lk.fit``; or of ``lk.fit_many``, for a frame indexed by data set and name.
     level
         The confidence level.
     method
@@ -91,6 +92,8 @@ def intervals(
         estimate  lower  upper method
     mu       3.0  -0.44   6.44  exact
     """
+    if isinstance(fit, Fits):
+        return fit.each(lambda one: intervals(one, level=level, method=method, replicates=replicates, seed=seed))
     fitted = checked(fit).fitted
     found = interval_methods.table(fitted, confidence(level), method, replicates, seed)
     columns = {"estimate": fitted.values[0], "lower": found.lower, "upper": found.upper, "method": found.methods}

@@ -161,9 +161,12 @@ class Design:
             self, censoring=None, parts={name: part.uncensored() for name, part in self.parts.items()}
         )
 
+    def observations_of(self, rows: Ints) -> Ints:
+        return (rows[:, None] * self.width + np.arange(self.width)).ravel()
+
     def take(self, rows: Ints) -> "Design":
         """These rows, each counted once."""
-        observations = (rows[:, None] * self.width + np.arange(self.width)).ravel()
+        observations = self.observations_of(rows)
         by_row = {"x": self.x, "xerr": self.xerr, "cluster": self.cluster, "labels": self.labels}
         by_observation = {"yerr": self.yerr, "window": self.window, "censoring": self.censoring}
         taken = jax.tree.map(lambda values: values[rows], by_row)
@@ -183,7 +186,7 @@ class Design:
         if self.counts is None:
             return self, np.arange(self.n)
         rows = np.repeat(np.arange(self.rows), self.counts.astype(int))
-        return self.take(rows), np.arange(self.n).reshape(self.rows, -1)[rows].ravel()
+        return self.take(rows), self.observations_of(rows)
 
     def whitened(self, values: Any, observations: slice = slice(None)) -> Any:
         """Deviations along the last axis, scaled so that their sum of squares is the fit's chi-square."""

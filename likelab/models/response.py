@@ -27,6 +27,8 @@ class Response:
     """U: how many times each unit counts."""
     x: Array | None = None
     """N: a predictor that was itself measured, so that a replicate has its own."""
+    design: tuple[Any, Array | None] | None = None
+    """The predictors and the errors, where each data set of a batch has its own. Kernels put them into the term."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -46,11 +48,17 @@ class Response:
 
     def repeated(self, count: int) -> Self:
         """A batch in which one data set stands ``count`` times. Nothing is copied."""
-        return jax.tree.map(lambda array: np.broadcast_to(array, (count, array.shape[-1])), self)
+        return jax.tree.map(lambda array: np.broadcast_to(array, (count, *array.shape[self.values.ndim - 1 :])), self)
 
     def weighted(self, by_unit: Array) -> Array:
         """``by_unit`` times the weights. A unit of weight 0 is left out, whatever its value."""
         return by_unit if self.weights is None else jnp.where(self.weights > 0, self.weights * by_unit, 0.0)
+
+    def log_errors(self, shared: float) -> Array:
+        """The sum of the logs of each data set's own errors, or ``shared`` if it has none."""
+        if self.design is None or self.design[1] is None or self.weights is None:
+            return shared
+        return np.vecdot(np.log(self.design[1]), self.weights)
 
     def count(self, units: int) -> Array:
         return units if self.weights is None else self.weights.sum(axis=-1)

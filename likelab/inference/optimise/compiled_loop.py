@@ -73,7 +73,7 @@ def _totals(columns: list[Array]) -> list[Array]:
 def _sums(term: Term, z: Array, y: Response) -> tuple[Array, Array, Array, Array]:
     """The value, score, information and Gauss-Newton matrix of one data set, in a single pass over its rows."""
     blocks = split(z, term.shapes if z.size == term.size else term.shapes[:-1])
-    inner, outer = term.stages(z, y)
+    inner, outer = term.with_design_of(y).stages(z, y)
     axes = [(b, axis.reshape(block.shape)) for b, block in enumerate(blocks) for axis in np.eye(block.size)]
 
     def reach(function: Callable[..., Any]) -> list[frozenset[int]]:
@@ -250,4 +250,8 @@ def _restore_noise(objective: Objective, optimum: Optimum) -> None:
         optimum.converged[:] &= inside & (sigma > objective.noise_floor[objective.source] / np.sqrt(EPS))
     optimum.root[:] *= sigma[:, None, None]
     optimum.gauss_newton_root[:] *= sigma[:, None, None]
-    optimum.value[:] = -rss / sigma**2 / 2 - n * np.log(np.sqrt(2 * np.pi) * sigma) - problem.design.log_errors
+    optimum.value[:] = (
+        -rss / sigma**2 / 2
+        - n * np.log(np.sqrt(2 * np.pi) * sigma)
+        - objective.response.log_errors(problem.design.log_errors)
+    )

@@ -98,7 +98,9 @@ class Objective:
     @classmethod
     def of(cls, problem: Problem, y: Response, penalty: Partial | None = None) -> "Objective":
         """One free search for each row of ``y``, which is in the user's units."""
-        scaled = problem.design.whitened(y.values)
+        scaled = (
+            problem.design.whitened(y.values) if y.design is None or y.design[1] is None else y.values / y.design[1]
+        )
         floor = EPS / 16 * np.sqrt(np.vecdot(scaled, scaled) / problem.n) + 1e-150
         return cls(
             problem, problem.for_kernels(y), np.arange(len(y)), np.zeros((len(y), problem.size), bool), floor, penalty
@@ -117,9 +119,11 @@ class Objective:
     @property
     def response(self) -> Response:
         """Each member's."""
+        if np.array_equal(self.source, np.arange(len(self.responses))):
+            return self.responses
         if len(self.responses) > 1:
             return self.responses[self.source]
-        return self.responses if len(self.source) == 1 else self.responses.repeated(len(self.source))
+        return self.responses.repeated(len(self.source))
 
     @property
     def data(self) -> Floats:

@@ -77,9 +77,13 @@ def _serial_correlation(shared: tuple[Term, list[_Span | Array]], z: Array, y: R
         residuals, variance = term.residuals(z, y, jax.random.key(0)), 1.0
     else:
         residuals, variance = y.values - term.mean(z), np.inf
-    ordered = [residuals[slice(*order) if isinstance(order, _Span) else order] for order in orders]
-    scores = [jnp.arctanh(each[1:] @ each[:-1] / (each @ each)) * np.sqrt(len(each)) for each in ordered]
-    return jnp.array([jnp.nanmax(jnp.array(scores)), residuals @ residuals / len(residuals) / variance])
+    # A row of weight 0 is not among the data.
+    present = jnp.ones(len(residuals)) if y.weights is None or term.units != term.observations else y.weights > 0
+    residuals, scores = jnp.where(present, residuals, 0.0), []
+    for order in orders:
+        each, count = (part[slice(*order) if isinstance(order, _Span) else order] for part in (residuals, present))
+        scores.append(jnp.arctanh(each[1:] @ each[:-1] / (each @ each)) * jnp.sqrt(count.sum()))
+    return jnp.array([jnp.nanmax(jnp.array(scores)), residuals @ residuals / present.sum() / variance])
 
 
 def _misfit(objective: Objective, z: Floats, orderings: list[Series]) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ from likelab.inference.optimise.newton import Optimum
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.rounding import stop_short
 from likelab.inference.optimise.screen import Patience, patience
-from likelab.inference.optimise.status import conclude, singular
+from likelab.inference.optimise.status import conclude, is_odd, regular_solution, singular
 from likelab.inference.optimise.symmetries import nearest
 from likelab.inference.solution import Solution, lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
@@ -40,6 +40,18 @@ def solve(problem: Problem, y: Response) -> Solution:
     if moved is not None:
         solution.named[solution.ok] = moved[solution.ok]
     return solution
+
+
+@quietly
+def plain_maxima(problem: Problem, y: Response) -> tuple[Solution, Mask]:
+    """The first step of ``solve`` alone, and the data sets for which the other steps would do nothing."""
+    objective = Objective.of(problem, y)
+    start = starts(objective)
+    optimum = first_maximum(objective, start)
+    plain = optimum.converged & ~doubtful(objective, optimum, start) & (patience(objective, optimum) == 0)
+    nearest(objective, optimum, start)
+    plain &= ~is_odd(objective, optimum) & (optimum.z != start).any(axis=1)
+    return regular_solution(problem, optimum, y.count(problem.n)), plain
 
 
 def _search_further(objective: Objective, optimum: Optimum, start: Floats, rounds: Ints) -> Mask:

@@ -1,5 +1,7 @@
 """Giving each search its status. One that did not end at a plain maximum is restarted, and then examined."""
 
+from typing import Any
+
 import numpy as np
 
 from likelab.inference.optimise import diagnosis
@@ -21,17 +23,26 @@ def conclude(objective: Objective, optimum: Optimum, start: Floats) -> Solution:
     """Give each search its status, after one more effort for those that failed."""
     problem = objective.problem
     solution = regular_solution(problem, optimum)
-    odd = ~optimum.converged | _at_bound(problem, optimum).any(axis=1) | diagnosis.entangled(optimum)
-    odd |= _perfect(objective, optimum) if problem.free_noise else blurred(optimum, BLURRED)
-    if odd.any():
+    if (odd := is_odd(objective, optimum)).any():
         solution.put(odd, _Diagnosis(objective.take(odd), optimum.take(odd), start[odd]).run())
     return solution
 
 
-def regular_solution(problem: Problem, optimum: Optimum) -> Solution:
+def is_odd(objective: Objective, optimum: Optimum) -> Mask:
+    """The searches that may not have ended at a regular maximum."""
+    problem = objective.problem
+    odd = ~optimum.converged | _at_bound(problem, optimum).any(axis=1) | diagnosis.entangled(optimum)
+    odd |= _perfect(objective, optimum) if problem.free_noise else blurred(optimum, BLURRED)
+    return odd
+
+
+def regular_solution(problem: Problem, optimum: Optimum, n: Any = None) -> Solution:
+    """``n`` has each member's sample size, if that is not the problem's."""
     error_root = optimum.root
     if problem.free_noise:
-        error_root = optimum.gauss_newton_root * np.sqrt(problem.n / problem.dof if problem.dof > 0 else np.nan)
+        n = np.reshape(problem.n if n is None else n, (-1, 1, 1))
+        dof = n - (problem.n - problem.dof)
+        error_root = optimum.gauss_newton_root * np.sqrt(n / np.where(dof > 0, dof, np.nan))
     return Solution.regular(
         optimum.z, np.array(problem.to_parameters(optimum.z)), optimum.value, optimum.root, error_root
     )

@@ -70,10 +70,6 @@ class MeanCurve:
     def on(self, x: Predictors) -> Problem:
         return self.problem.on(self.problem.design.at(x))
 
-    def _observations(self, rows: Ints) -> Ints:
-        width = self.problem.design.width
-        return (rows[:, None] * width + np.arange(width)).ravel()
-
     def _arguments(self, x: Predictors) -> tuple[Any, Ints]:
         """Those of ``_mean_at``, for each observation of these rows."""
         rows, responses = np.divmod(np.arange(length_of(x) * self.problem.design.width), self.problem.design.width)
@@ -90,7 +86,7 @@ class MeanCurve:
             function = Partial(_mean_at, self.on(rows_of(x, slice(1))).term)
         except (ModelError, NotImplementedError):
             return None
-        observations = self._observations(rows)
+        observations = self.problem.design.observations_of(rows)
         again = Targets(function, self._arguments(rows_of(x, rows))).linearised(
             np.repeat(self.z, len(observations), axis=0)
         )[0]
@@ -105,7 +101,12 @@ class MeanCurve:
         dropped = len(rows) // 3 + 1
         try:
             return x is not None and all(
-                _agree(mean_of(self.on(rows_of(x, kept)), self.z[0]), fitted_means, self._observations(kept), tolerance)
+                _agree(
+                    mean_of(self.on(rows_of(x, kept)), self.z[0]),
+                    fitted_means,
+                    self.problem.design.observations_of(kept),
+                    tolerance,
+                )
                 for kept, tolerance in ((rows[dropped:], 1e-6), (rows[:-dropped], 3e-3))
             )
         except ModelError:

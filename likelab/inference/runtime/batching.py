@@ -16,6 +16,8 @@ import jax
 import numpy as np
 
 from likelab.models.arrays import float64
+from likelab.models.response import Response
+from likelab.models.terms.protocol import Term
 from likelab.models.tracing.interruptions import interrupting
 from likelab.models.tracing.user_code import run_kernel
 
@@ -117,11 +119,23 @@ def in_chunks(function: Callable[..., Any], shared: Any, members: Any, width: in
     return jax.tree.map(lambda *parts: np.concatenate(list(map(np.asarray, parts)))[:count], *results)
 
 
+def _for_member(shared: Any, member: tuple[Any, ...]) -> Any:
+    """What is shared, with the member's own predictors and errors in the term, if its response brings them."""
+    y = next((part for part in member if isinstance(part, Response) and part.design is not None), None)
+    if y is None:
+        return shared
+    return jax.tree.map(lambda part: part.with_design_of(y) if _is_term(part) else part, shared, is_leaf=_is_term)
+
+
+def _is_term(part: Any) -> bool:
+    return isinstance(part, Term)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Turn ``function(shared, *member)`` into a host function of a whole batch, whose members lie along axis 0."""
 
     def over_members(shared: Any, members: Any) -> Any:
-        return jax.vmap(lambda member: function(shared, *member))(members)
+        return jax.vmap(lambda member: function(_for_member(shared, member), *member))(members)
 
     over_members.__name__ = function.__name__
     batched = compiled(over_members)

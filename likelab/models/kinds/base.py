@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from likelab.models.arrays import Array, Floats
+from likelab.models.containers import column_names
 from likelab.models.data import Data, read_data
 from likelab.models.design import Design
 from likelab.models.errors import DataError, ModelError
@@ -298,6 +299,10 @@ class BaseModel:
         3.0
         """
         return Bound(self, *self.read(data))
+
+    def columns_read(self, table: Any) -> list[str]:
+        """Those columns of ``data`` that the model itself names."""
+        return [name for name in self.copies.values() if name in (column_names(table) or ())]
 
     def read(self, data: Data, *, many: bool = False, n: int | None = None) -> tuple[Design, Response | None]:
         """The design and the response, with the columns that the model itself names."""

@@ -121,6 +121,11 @@ class Regression(BaseModel):
 
     # The data.
 
+    def columns_read(self, table: Any) -> list[str]:
+        variables = [*self.formula.variables.values(), *filter(None, [self.formula.response])]
+        named = [*(name for variable in variables for name in variable.columns), self.trials, *self.copies.values()]
+        return [name for name in named if isinstance(name, str) and name in (column_names(table) or ())]
+
     def read(self, data: Data, *, many: bool = False, n: int | None = None) -> tuple[Design, Response | None]:
         table = self._table(data)
         variables = self.formula.variables

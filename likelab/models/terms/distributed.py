@@ -71,6 +71,12 @@ class Distributed(Term):
         (_, fixed), *rest = self.given
         return dataclasses.replace(self, given=((x, fixed), *rest))
 
+    def with_design_of(self, y: Response) -> Self:
+        if y.design is None:
+            return self
+        (_, fixed), errors = self.given
+        return dataclasses.replace(self, given=((y.design[0], fixed), None if errors is None else y.design[1]))
+
     def draw(self, z: Array, key: Array) -> Array:
         distribution = self.distribution(z)
         batch = self.y_shape[: len(self.y_shape) - distribution.event_dim]

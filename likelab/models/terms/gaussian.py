@@ -1,5 +1,8 @@
 """Gaussian terms: a mean, a whitening and a log-determinant, from which everything else has a closed form."""
 
+import dataclasses
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -137,6 +140,9 @@ class LeastSquares(Gaussian):
     @property
     def cost(self) -> int:
         return super().cost + self.sequential * self.observations**2 // 20
+
+    def with_design_of(self, y: Response) -> Self:
+        return self if y.design is None else dataclasses.replace(self.at(y.design[0]), errors=y.design[1])
 
     def decorrelated(self, deviations: Array) -> Array:
         if self.errors is None:

@@ -112,6 +112,12 @@ class Term:
         """The same term with other predictors of the same shape."""
         raise NotImplementedError
 
+    def with_design_of(self, y: Response) -> Self:
+        """The term with the data set's own predictors and errors, if it has any."""
+        if y.design is not None:
+            raise NotImplementedError
+        return self
+
     def residuals(self, z: Array, y: Response, key: Array) -> Array:
         """N values that are independent and standard normal if the model is right."""
         raise NotImplementedError
