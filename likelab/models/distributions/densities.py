@@ -54,7 +54,7 @@ def log_part(part: dist.Distribution, y: Array) -> Array:
     """
     if part.event_shape:
         return log_density(part, y)
-    inside = part.support(y)
+    inside = part.support(jnp.asarray(y))
     return jnp.where(inside, _unmasked(part, jnp.where(inside, y, inner_point(part.support))), -jnp.inf)
 
 
