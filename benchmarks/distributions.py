@@ -22,6 +22,8 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import likelab as lk
 from benchmarks.distribution_cases import FAMILIES, FORMS, case
+from likelab.comparisons.checks.density import density as against_numpyro
+from likelab.comparisons.checks.evidence import Case, Evidence
 from likelab.models.distributions.densities import log_density
 from likelab.models.distributions.swaps import SWAPS
 from likelab.models.distributions.tails import censored_density, log_between, log_tail
@@ -131,6 +133,9 @@ def fit(c, fitted):
     assert fitted().status == "ok" or not c.family.regular, f"{fitted().status}: {fitted().message}"
     close("the log-likelihood", fitted().loglik, c.rows(estimate).sum(), 1e-10, 1e-8 + c.family.roughness)
     assert fitted().loglik >= c.rows(list(c.family.truth.values())).sum(), "the truth is likelier than the estimate"
+    evidence = Evidence()
+    against_numpyro(Case(fitted(), 0.95, 0, None), evidence)
+    assert all(check.passed for check in evidence.checks), evidence.checks[0].detail
     if c.family.regular:
         gradient, hessian = differences(lambda move: c.rows(estimate + move).sum(), fitted().stderr.to_numpy())
         close("SciPy's score", gradient, 0, 0, 1e-4)

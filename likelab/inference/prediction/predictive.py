@@ -10,6 +10,8 @@ from likelab.models.problem import Problem
 
 FEWEST_DRAWS, MOST_DRAWS = 400, 20_000
 MOST_VALUES = 10_000_000
+# Pooled rows all serve one band, and many rows leave the parameters little room, so fewer draws will do.
+POOLED_VALUES = 1_000_000
 # Where a smaller share of the plausible parameters is possible, the fit says that the model does not reach that row.
 LEAST_POSSIBLE = 0.25
 
@@ -23,7 +25,8 @@ def predictive_quantiles(fitted: Fitted, target: Problem, level: float, seed: in
         or target.on(target.design.uncensored()).obstacle("simulation")
     ):
         return np.full((rows, 2), np.nan)
-    rng, count = generator(seed), int(np.clip(MOST_VALUES // target.design.n, FEWEST_DRAWS, MOST_DRAWS))
+    values = POOLED_VALUES if pooled else MOST_VALUES
+    rng, count = generator(seed), int(np.clip(values // target.design.n, FEWEST_DRAWS, MOST_DRAWS))
     # A draw is NaN, and so sorts last, where its parameters are impossible at that row: as with a negative rate.
     drawn = np.sort(sampled(target, _plausible_points(fitted, count, rng), rng).reshape(-1, rows), axis=0)
     possible = (~np.isnan(drawn)).sum(axis=0)
