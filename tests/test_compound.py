@@ -19,6 +19,7 @@ from benchmarks.distribution_cases import shares
         ("LeftTruncatedDistribution", "mixture", "density"),
         ("Kumaraswamy", "truncated", "density"),
         ("BetaBinomial", "plain", "simulate"),
+        ("HurdleLogNormal", "truncated", "simulate"),
     ],
     ids=" ".join,
 )

@@ -9,8 +9,8 @@ import numpy as np
 import numpyro.distributions as dist
 
 from likelab.models.arrays import EPS, Array, Floats
-from likelab.models.distributions.densities import log_density, support_ends
-from likelab.models.distributions.tails import from_real, log_between, log_tail, to_real
+from likelab.models.distributions.densities import log_density, parts_of, support_ends
+from likelab.models.distributions.tails import HURDLE, from_real, log_between, log_tail, to_real
 
 # NumPy draws counts as 64-bit integers. Past this, a count is normal to more digits than a float has.
 LARGEST_COUNT = 1e18
@@ -51,6 +51,14 @@ def binomial_draws(key: Array, trials: Array, chance: Array, shape: tuple[int, .
     arguments = jnp.where(possible, trials, 0.0), jnp.where(possible, chance, 0.0)
     counts = _by_numpy(lambda rng, n, p: rng.binomial(n.astype(np.int64), p), key, shape, *arguments)
     return jnp.where(possible, counts, jnp.nan)
+
+
+def has_point_masses(distribution: dist.Distribution) -> bool:
+    """Whether a distribution on a continuous support has values that its draws must hit exactly."""
+    weights = [getattr(part, "mixing_distribution", None) for part in parts_of(distribution)]
+    parts = [part for part in parts_of(distribution) if not any(part is weight for weight in weights)]
+    exact = any(part.support.is_discrete or isinstance(part, dist.Delta | HURDLE) for part in parts)
+    return exact and not distribution.support.is_discrete
 
 
 def draw_between(distribution: dist.Distribution, key: Array, low: Array, high: Array, shape: tuple[int, ...]) -> Array:

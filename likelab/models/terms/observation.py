@@ -11,6 +11,7 @@ from jax.scipy.special import ndtri
 from likelab.models.arrays import EPS, Array, Floats, Mask
 from likelab.models.distributions.densities import inner_point, log_density, support_ends
 from likelab.models.distributions.family_tails import CLOSED, INTEGRATED
+from likelab.models.distributions.sampling import draw_between, has_point_masses
 from likelab.models.distributions.swaps import SWAPS
 from likelab.models.distributions.tails import DISCRETE_TERMS, censored_density, log_between, tail_cost
 from likelab.models.response import ABOVE, BELOW, BETWEEN, OBSERVED, Response, between
@@ -99,6 +100,9 @@ def quantile_residuals(distribution: dist.Distribution, y: Response, window: Win
 def draw_within(distribution: dist.Distribution, window: Window, key: Array) -> Array:
     """One value in each row's window, by bisecting its distribution function. Rejection could take without limit."""
     least, greatest = _half_open(distribution, *window)
+    if has_point_masses(distribution):
+        # Bisection only comes near a point mass.
+        return draw_between(distribution, key, least, greatest, least.shape)
     wanted = log_between(distribution, least, greatest) - jax.random.exponential(key, least.shape)
     bottom, top = support_ends(distribution.support)
 
