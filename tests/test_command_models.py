@@ -38,7 +38,8 @@ def known(name):
 
 
 def test_a_formula_reads_text_as_labels_and_says_so(run):
-    result, reference = run(f"fit {BREAKS} --json"), known("warpbreaks")["fit"]
+    result, reference = run(f"fit {BREAKS} --test terms --json"), known("warpbreaks")["fit"]
+    assert result.json["tests"]["wool:tension"]["pvalue"] == pytest.approx(known("warpbreaks")["p"])
     assert list(result.json["estimate"].values())[:6] == pytest.approx(list(reference["estimate"].values()))
     assert result.json["intervals"]["auto"]["tension[M]"]["method"] == "exact"
     assert "'tension' is read as labels: 'H', 'L', 'M'" in result.err
@@ -71,9 +72,31 @@ def test_clusters(run):
 
 
 def test_a_curve_by_group(run):
-    found, reference = run(f"fit {ENZYME} --by state:v --json").json, known("puromycin_both")["shared_k"]
-    assert list(found["estimate"]) == ["v[treated]", "v[untreated]", "k", "sigma"]
-    assert list(found["estimate"].values())[:3] == pytest.approx(list(reference["estimate"].values()))
+    found, reference = run(f"fit {ENZYME} --by state:v,k --test shared:k --json").json, known("puromycin_both")
+    assert list(found["estimate"]) == ["v[treated]", "v[untreated]", "k[treated]", "k[untreated]", "sigma"]
+    assert list(found["estimate"].values())[:4] == pytest.approx(list(reference["own_k"]["estimate"].values()))
+    gain = reference["own_k"]["loglik"] - reference["shared_k"]["loglik"]
+    assert found["tests"]["shared:k"]["statistic"] == pytest.approx(2 * gain)
+
+
+def test_values_are_tested_together(run):
+    peer = smf.ols("breaks ~ tension", pd.read_csv(REFERENCE / "warpbreaks.csv")).fit()
+    printed = run("fit warpbreaks.csv --formula 'breaks ~ tension' --test tension[L]=0,tension[M]=0").out
+    assert printed.split()[-3:] == ["2", f"{peer.f_pvalue:.4g}", "exact"]
+
+
+@pytest.mark.parametrize("model", ["--formula 'Yield ~ (1 | Batch)'", "--y Yield --random Batch:mu"])
+def test_random_effects_by_reml(run, model):
+    found, reference = run(f"fit dyestuff.csv {model} --method reml --json").json, known("dyestuff")["reml"]
+    assert list(found["estimate"].values())[1:] == pytest.approx(list(reference["sd_cor"].values()), rel=1e-5)
+
+
+def test_a_known_covariance(run, written, tmp_path):
+    (tmp_path / "cov.csv").write_text("1,1\n1,4\n")
+    data = written("y\n3\n7\n")
+    # The second value is the first plus noise of its own, so it adds nothing.
+    found = run(f"fit {data} --ycov {shlex.quote(str(tmp_path / 'cov.csv'))} --json").json
+    assert (found["estimate"], found["stderr"]) == (pytest.approx({"mu": 3}), pytest.approx({"mu": 1}))
 
 
 def test_errors_in_x(run):
@@ -157,6 +180,9 @@ REFUSALS = {
     f"fit {BREAKS} --ar1": "no --formula",
     f"fit {ENZYME} --by state": "as in state:vmax,k",
     f"fit {ENZYME} --by state:q": "by names 'q'",
+    f"fit {ENZYME} --by state:v --test shared:k": "a copy of 'k'",
+    f"fit {ENZYME} --test k": "as in k=0.05",
+    f"fit {ENZYME} --ycov cracks.csv": "N lines of N numbers",
     "fit cracks.csv --between low": "needs low,high",
     "fit cracks.csv --between low,high --y count": "in place of --y",
     "study --truth mu=0,sigma=1": "--n",

@@ -10,6 +10,7 @@ TESTS = Path(__file__).parent
 # The R case that each script fits, and what its output must show.
 EXPECTED = {
     "check_a_derivation": (None, "is not:"),
+    "dose_response": (None, "potency"),
     "enzyme_kinetics": ("puromycin", "efficiency"),
     "flood_level": ("portpirie_gev", "5.2607"),
     "impedance_spectrum": (None, "microfarads"),

@@ -11,6 +11,7 @@ from likelab.cli import values
 from likelab.cli.data_options import DataOptions, Dataset, FileOptions, read_dataset
 from likelab.cli.design_options import DesignOptions
 from likelab.cli.destinations import check_folder, check_report, full_path
+from likelab.cli.hypotheses import read_nulls, tested
 from likelab.cli.model_files import faults_of, model_path
 from likelab.cli.model_options import CandidateOptions, ModelOptions
 from likelab.cli.wiring import Outcome, say
@@ -23,9 +24,9 @@ if TYPE_CHECKING:
 LEVEL = 0.95
 MAX_SEED = 2**32 - 1
 MAX_STUDY_VALUES = 10**12
-_INTERVALS = "auto, exact, rstar, profile, wald, sandwich or bootstrap"
+_INTERVALS = "auto, exact, rstar, calibrated, profile, wald, sandwich, cluster or bootstrap"
 
-Method = Annotated[str, Option(metavar="ROUTE", help="How to fit: auto, analytic, autodiff or firth.")]
+Method = Annotated[str, Option(metavar="ROUTE", help="How to fit: auto, analytic, autodiff, firth or reml.")]
 Level = Annotated[float, Option(metavar="P", help="The confidence level.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=MAX_SEED, help="The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print strict JSON, and nothing else, on standard output.")]
@@ -40,6 +41,9 @@ def fit(
         list[str] | None, Option(metavar="METHODS", help=f"{_INTERVALS}; or none. The default is exact, if it exists.")
     ] = None,
     level: Annotated[float | None, Option(metavar="P", help=f"The confidence level.  [default: {LEVEL}]")] = None,
+    test: Annotated[
+        list[str] | None, Option(metavar="NULL", help="Test values, as k=0.05; each of a formula's terms; or shared:k.")
+    ] = None,
     replicates: Annotated[str | None, Option(metavar="N", help="How many refits a bootstrap makes.")] = None,
     seed: Seed = 0,
     json: Json = False,
@@ -57,6 +61,8 @@ def fit(
     one_of("--format", format, ("text", "markdown", "latex"))
     if (for_paper := format != "text") and (json or "none" in methods):
         raise ModelError(f"--format {format} is a table of intervals, and goes with no --json and no --intervals none.")
+    if (nulls := read_nulls(test, model)) and for_paper:
+        raise ModelError(f"--format {format} is a table of intervals, and goes with no --test.")
     if "bootstrap" not in methods and replicates is not None:
         raise ModelError("--replicates applies only to --intervals bootstrap.")
     settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed}
@@ -72,16 +78,17 @@ def fit(
         if not methods and (exact or for_paper or level is not None or result.model.quantities):
             methods = ["auto"]
         tables = {name: lk.intervals(result, method=name, **settings) for name in methods if name != "none"}
+        tests = tested(result, nulls, lambda smaller: _fitted(smaller, dataset, method, True), seed)
 
         from likelab.cli import printing
         from likelab.comparisons.paper import typeset
 
         if json:
-            text = printing.fit_json(result, tables, settings["level"], dataset.notes)
+            text = printing.fit_json(result, tables, tests, settings["level"], dataset.notes)
         elif for_paper:
             text = "\n\n".join(typeset(result, table, settings["level"], format) for table in tables.values())
         else:
-            text = printing.fit_text(result, tables, settings["level"], hint=not methods)
+            text = printing.fit_text(result, tables, tests, settings["level"], hint=not methods)
     return Outcome(text, result.status == "ok")
 
 
@@ -125,7 +132,7 @@ def compare(
     if prior and chosen and "posterior" not in chosen:
         raise ModelError("--prior serves only the posterior, which --routes leaves out.")
     if out is not None:
-        check_report(out, [data.file, *map(model_path, model.files)])
+        check_report(out, [data.file, *filter(None, [data.ycov]), *map(model_path, model.files)])
 
     with faults_of(model.files):
         dataset = read_dataset(data, form, model.named())

@@ -46,7 +46,10 @@ class DataOptions:
     y: Annotated[str | None, _column("The response, by name or by number from 1.")] = None
     x: Predictors = None
     yerr: Annotated[str | None, _column("Known standard deviations of y, or one for all rows, as 0.5.")] = None
-    rescale: Annotated[bool, Option("--rescale", help="Take --yerr as relative, with sigma the factor.")] = False
+    ycov: Annotated[str | None, Option(metavar="FILE", help="The known covariance of y: N lines of N numbers.")] = None
+    rescale: Annotated[bool, Option("--rescale", help="Take --yerr or --ycov as relative, with sigma the factor.")] = (
+        False
+    )
     xerr: Xerr = None
     censored: Annotated[str | None, _column("1 where the truth is above y, -1 below, 0 observed.")] = None
     between: Annotated[str | None, _ends("In place of --y: two columns between which the truth lies.")] = None
@@ -55,7 +58,7 @@ class DataOptions:
     cluster: Cluster = None
 
     def __post_init__(self) -> None:
-        if self.rescale and self.yerr is None:
+        if self.rescale and self.yerr is None and self.ycov is None:
             raise DataError("--rescale makes --yerr relative, but there is no --yerr.")
         if self.between is not None and (self.y is not None or self.censored is not None):
             raise DataError("--between stands in place of --y and --censored. An empty end censors a row.")
@@ -137,6 +140,7 @@ def read_dataset(data: DataOptions, form: FileOptions, named: Named, **more: str
     arguments |= {role: meant(text) for role, text in amounts.items()}
     arguments |= {role: tuple(map(meant, ends)) for role, ends in pairs.items()}
     arguments |= {} if wanted or not named.needs_y else {"y": frame.columns[0]}
+    arguments |= {} if data.ycov is None else {"ycov": _covariance(data.ycov)}
     predictors = [names[part] for text in data.x or () for part in ([text] if text in names else text.split(","))]
     for name in predictors:
         if name == arguments.get("y") or predictors.count(name) > 1:
@@ -149,3 +153,17 @@ def read_dataset(data: DataOptions, form: FileOptions, named: Named, **more: str
     say(*date_notes)
     x = predictors if len(predictors) > 1 else next(iter(predictors), None)
     return Dataset(arguments | {"x": x, "data": frame, "rescale": data.rescale}, predictors, [*notes, *date_notes])
+
+
+def _covariance(source: str) -> Any:
+    import numpy as np
+
+    from likelab.cli.reading.sources import read_bytes, text_lines
+
+    lines = [line.replace(",", " ") for line in text_lines(read_bytes(source), "utf-8")]
+    try:
+        return np.loadtxt(lines, ndmin=2)
+    except ValueError as error:
+        raise DataError(
+            f"--ycov needs N lines of N numbers, with commas or spaces between them and no names: {error}"
+        ) from None

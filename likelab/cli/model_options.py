@@ -23,6 +23,7 @@ Bounds = Annotated[list[str] | None, Option(metavar="a=0:9,k=0:", help="Bounds o
 Fix = Annotated[list[str] | None, Option(metavar="c=0", help="Parameters to hold at a value.")]
 NoIntercept = Annotated[bool, Option("--no-intercept", help="Leave out the weight w0.")]
 By = Annotated[list[str] | None, Option(metavar="COLUMN:a,b", help="A copy of those parameters for each label.")]
+Random = Annotated[list[str] | None, Option(metavar="COLUMN:a,b", help="Those parameters vary among the labels.")]
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class ModelOptions:
     trials: Trials = None
     categories: Categories = None
     by: By = None
+    random: Random = None
     ar1: Annotated[bool, Option("--ar1", help="The curve's noise is autoregressive along x.")] = False
     start: Start = None
     bounds: Bounds = None
@@ -53,13 +55,17 @@ class ModelOptions:
             raise ModelError(f"--no-intercept applies to polynomials and linear models, not to {kinds[0]}.")
         if self.degree is not None:
             whole_number("--degree", self.degree, int(self.no_intercept), MAX_DEGREE)
-        if self.ar1 and (self.formula is not None or self.by):
-            raise ModelError("--ar1 is for one series about a curve or a polynomial, with no --formula and no --by.")
+        if self.ar1 and (self.formula is not None or self.by or self.random):
+            raise ModelError(
+                "--ar1 is for one series about a curve or a polynomial, with no --formula, --by or --random."
+            )
         self._curves()
         self._regressions()
 
     def _curves(self) -> "Curves":
-        return Curves([] if self.curve is None else [self.curve], self.start, self.bounds, self.fix, self.by)
+        return Curves(
+            [] if self.curve is None else [self.curve], self.start, self.bounds, self.fix, self.by, self.random
+        )
 
     def _regressions(self) -> Regressions:
         formulas = [] if self.formula is None else [self.formula]
@@ -113,6 +119,7 @@ class CandidateOptions:
     trials: Trials = None
     categories: Categories = None
     by: By = None
+    random: Random = None
     start: Start = None
     bounds: Bounds = None
     fix: Fix = None
@@ -128,7 +135,7 @@ class CandidateOptions:
         self._regressions()
 
     def _curves(self) -> "Curves":
-        return Curves(self.curve or [], self.start, self.bounds, self.fix, self.by)
+        return Curves(self.curve or [], self.start, self.bounds, self.fix, self.by, self.random)
 
     def _regressions(self) -> Regressions:
         return Regressions(self.formula or [], self.family, self.link, self.trials, self.categories)
@@ -162,11 +169,11 @@ class CandidateOptions:
 
 def _named(regressions: Regressions, curves: "Curves", response: bool, others: bool) -> Named:
     """`others` says whether any model takes its response from --y."""
-    kinds = regressions.columns(response) | {column: "labels" for column, _ in curves.by}
+    kinds = regressions.columns(response) | {column: "labels" for column, _ in (*curves.by, *curves.random)}
     return Named(kinds, response and (others or not regressions.name_their_response))
 
 
-def _column_and_names(option: str, text: str) -> tuple[str, list[str]]:
+def column_and_names(option: str, text: str) -> tuple[str, list[str]]:
     column, _, names = text.rpartition(":")
     if not (column.strip() and names.strip()):
         raise ModelError(f"{option} takes a column and then parameters, as in state:vmax,k, not {text!r}.")
@@ -174,10 +181,11 @@ def _column_and_names(option: str, text: str) -> tuple[str, list[str]]:
 
 
 class Curves:
-    """Formulas that share one --start, --bounds, --fix and --by. Each takes the values of the names that it uses."""
+    """Formulas that share the options on parameters. Each takes the starts, bounds and fixed values that it uses."""
 
-    def __init__(self, formulas: Sequence[str], start: Start, bounds: Bounds, fix: Fix, by: By) -> None:
-        self.by = [_column_and_names("--by", text) for text in by or ()]
+    def __init__(self, formulas: Sequence[str], start: Start, bounds: Bounds, fix: Fix, by: By, random: Random) -> None:
+        self.random = [column_and_names("--random", text) for text in random or ()]
+        self.by = [column_and_names("--by", text) for text in by or ()]
         self.start = values.by_name("--start", start, values.number)
         self.bounds = values.by_name("--bounds", bounds, values.bounds)
         self.fixed = values.by_name("--fix", fix, values.number_or_list)
@@ -202,9 +210,11 @@ class Curves:
         return self.finished(model, _without(self.fixed, others))
 
     def finished(self, model: "BaseModel", fixed: Mapping[str, Any]) -> "BaseModel":
-        """The copies come first, so that one of them can be fixed."""
+        """Copies and effects come first, so that their own parameters can be fixed."""
         for column, names in self.by:
             model = model.by(column, *names)
+        for column, names in self.random:
+            model = model.random(column, *names)
         return model.fix(**fixed)
 
 

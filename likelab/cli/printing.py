@@ -16,26 +16,34 @@ if TYPE_CHECKING:
 
 CRITERIA = ("aic", "aicc", "bic", "loo")
 
+Tests = Mapping[str, Mapping[str, Any]]
 
-def fit_text(fit: "Fit", intervals: Mapping[str, pd.DataFrame], level: float, *, hint: bool) -> str:
+
+def fit_text(fit: "Fit", intervals: Mapping[str, pd.DataFrame], tests: Tests, level: float, *, hint: bool) -> str:
     parts = [fit_summary(fit).text()]
     for table in intervals.values():
         # Each number gets the digits that its interval's width calls for.
         reach = (table["upper"] - table["lower"]) / 4
         shown = table.assign(**{name: list(map(number, table[name], reach)) for name in ("estimate", "lower", "upper")})
         parts.append(Summary(f"{100 * level:.10g}% intervals", [shown]).text())
+    if tests:
+        table = pd.DataFrame.from_dict(dict(tests), orient="index")
+        figures = {name: [number(value, digits=4) for value in table[name]] for name in ("statistic", "pvalue")}
+        parts.append(Summary("Likelihood-ratio tests", [table.assign(**figures)]).text())
     if hint:
         parts.append("Add --intervals auto for the best intervals that this model allows; they take a few seconds.")
     return "\n\n".join(parts)
 
 
-def fit_json(fit: "Fit", intervals: Mapping[str, pd.DataFrame], level: float, notes: Sequence[str]) -> str:
+def fit_json(
+    fit: "Fit", intervals: Mapping[str, pd.DataFrame], tests: Tests, level: float, notes: Sequence[str]
+) -> str:
     record = {"model": repr(fit.model), "estimate": fit.estimate.to_dict(), "stderr": fit.stderr.to_dict()}
     scalars = ("stderr_method", "n", "status", "method", "loglik", "aic", "bic", "dof", "residual_sd")
     return strict_json(
         record
         | {name: getattr(fit, name) for name in (*scalars, "chi2", "pvalue")}
-        | {"message": fit.message, "cov": fit.cov.to_dict("index"), "level": level}
+        | {"message": fit.message, "cov": fit.cov.to_dict("index"), "level": level, "tests": tests}
         | {"intervals": {method: table.to_dict("index") for method, table in intervals.items()}, "notes": notes}
     )
 

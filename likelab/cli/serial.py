@@ -16,7 +16,7 @@ def with_serial_noise(curve: BaseModel, dataset: Dataset, fixed_rho: Any = None)
     """The same mean, with `lk.AR1` noise along x. It starts from the fit that takes the rows as independent."""
     if not curve.returns_mean or len(dataset.predictors) > 1:
         raise ModelError("--ar1 needs a curve or a polynomial in one --x, which is the time, or no --x at all.")
-    if unfit := [name for name in ("yerr", "xerr") if dataset.arguments[name] is not None]:
+    if unfit := [name for name in ("yerr", "ycov", "xerr") if dataset.arguments.get(name) is not None]:
         raise ModelError(f"--ar1 estimates the noise, so it goes with no --{unfit[0]}.")
     with warnings.catch_warnings(action="ignore"):
         plain = lk.fit(curve, **dataset.arguments)
