@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from figure_tools import bare_axes, drawn
 from scipy import stats
 from shared_data import shared
 
@@ -73,6 +74,20 @@ def test_the_tree_has_what_arviz_expects(line):
     np.testing.assert_allclose(tree["log_likelihood"]["y"][0, 7], expected, atol=1e-10)
     readable = arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
     assert float(arviz.summary(readable).loc["w0", "mean"]) == pytest.approx(line.estimate["w0"], abs=0.6)
+
+
+def test_the_tree_serves_predictive_checks_and_prior_sensitivity(line):
+    prior = dist.Normal(-0.01, 0.001)
+    tree = lk.posterior(line, priors={"w1": prior})
+    w0, w1, sigma = (draws_of(tree, name)[:, None] for name in ("w0", "w1", "sigma"))
+    terms = {name: tree["log_prior"][name].to_numpy().reshape(-1, 1) for name in ("w0", "w1", "sigma")}
+    np.testing.assert_allclose(terms["w1"], stats.norm.logpdf(w1, -0.01, 0.001), rtol=1e-6, atol=1e-5)
+    np.testing.assert_allclose([terms["w0"], terms["sigma"]], [0 * w0, -np.log(sigma)])
+    assert float(arviz_stats.psense(tree, var_names=["w1"])["w1"]) > 0.05
+    drawn_y = tree["posterior_predictive"]["y"].to_numpy().reshape(-1, line.n)
+    assert stats.kstest(((drawn_y - w0 - w1 * line.x) / sigma).ravel(), "norm").pvalue > 1e-3
+    values, shares = drawn(lk.plot.predictive(tree, ax=bare_axes()), "data").get_data()
+    assert shares == pytest.approx(stats.ecdf(line.y).cdf.evaluate(values))
 
 
 def test_any_column_name_can_be_sampled():

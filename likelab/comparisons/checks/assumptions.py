@@ -17,7 +17,7 @@ from scipy import special
 from likelab.comparisons.checks.evidence import Case, Unavailable
 from likelab.comparisons.checks.influence import Outliers, outliers
 from likelab.comparisons.checks.simulation import BUDGET, replicate_cost, source_at_estimate
-from likelab.comparisons.checks.statistics import TWO_SIDED, Statistics, Test, neighbours, standard_residuals
+from likelab.comparisons.checks.statistics import TWO_SIDED, Statistics, Test, standard_residuals
 from likelab.comparisons.checks.structure import Lag, lagged_response
 from likelab.comparisons.panels import panels_of
 from likelab.inference.estimation import route_for
@@ -186,22 +186,24 @@ def _patterns(fitted: Fitted, alarms: list[Alarm], seed: int) -> list[Alarm]:
         return found
     residuals = standard_residuals(fitted, seed)[0]
 
-    def strength(alarm: Alarm) -> float:
-        """The share of what the others leave that it explains, or 0 if chance could give as much."""
+    def persists(alarm: Alarm) -> bool:
         panel, pattern = alarm.test.panel, alarm.test.pattern
         assert panel is not None and alarm.test.statistic is not None
-        left = residuals[panel.observations]
+        left, removed = residuals[panel.observations], fitted.problem.size
         for other in found:
             if other is not alarm and other.test.panel is panel and other.test.pattern is not None:
-                left = other.test.pattern.removed_from(left)
+                left, removed = other.test.pattern.removed_from(left), removed + other.test.pattern.size
         if pattern is None:
-            correlation = float(neighbours(left) if alarm.kind != "curvature" else alarm.test.statistic(left))
-            return correlation**2 * (correlation * np.sign(alarm.observed) > 2 / np.sqrt(len(left)))
-        share = float(pattern.share(left))
-        return share * (special.betaincc(pattern.size / 2, (len(left) - pattern.size) / 2, share) < 0.01)
+            # Each column that is taken out lowers the correlation of independent noise by up to 1 / N.
+            excess = (alarm.test.statistic(left) + removed / len(left)) * np.sign(alarm.observed)
+            return bool(excess > 2.3 / np.sqrt(len(left)))
+        return special.betaincc(pattern.size / 2, (len(left) - pattern.size) / 2, pattern.share(left)) < 0.01
 
-    strengths = [strength(alarm) for alarm in found]
-    return [found[k] for k in np.argsort(np.negative(strengths), kind="stable") if strengths[k] > 0] or found[:1]
+    def rank(alarm: Alarm) -> int:
+        """Dependent noise wanders, and so looks bent, unless the bend is nearly all that there is."""
+        return PATTERNS.index(alarm.kind) or (0 if alarm.test.pattern is None or alarm.observed**3 > 0.8 else 3)
+
+    return sorted(filter(persists, found), key=rank) or found[:1]
 
 
 def _noise(alarms: list[Alarm], furthest: dict[str, Alarm], dof: int) -> list[Alarm]:

@@ -21,9 +21,9 @@ from likelab.models.terms.protocol import Term
 MOST_OUTLIERS = 3
 # The chance that a row of data from the model lies as far out as an outlier must.
 OUTLIER_CHANCE = 0.05
-# benchmarks/alarms.py measures the sandwich interval's coverage on each side of these two.
+# benchmarks/alarms.py measures the sandwich interval's coverage on each side of these limits.
 FEWEST_EFFECTIVE_ROWS = 8.0
-MOST_SKEW_LOSS = 0.02
+MOST_SKEW_LOSS, LEAST_SKEW = 0.025, 1.5
 
 
 class Outliers(NamedTuple):
@@ -125,6 +125,8 @@ def sandwich_covers(fitted: Fitted, skewed: bool) -> Mask:
     shares = np.vstack([expected_information(objective, rule, z, basis[None])[1][0] for basis in bases])[:count]
     # An outside measurement's variance is stated, and not estimated.
     effective = shares.sum(axis=1) ** 2 / (shares[:, ~problem.term.auxiliary] ** 2).sum(axis=1)
-    # The leading term of a 95% t interval's loss of coverage (Hall 1992, section 2.6).
-    loss = skewed * 0.25 * np.sum(influence**3, axis=0) ** 2 / np.sum(influence**2, axis=0) ** 3
+    # A 95% t interval loses about skewness**2 / (4 N) of its coverage. A sample understates a skew, and most of all
+    # when it lacks the far values without which the interval misses.
+    residuals = standard_residuals(fitted, 0)[0]
+    loss = skewed * np.maximum(np.mean(residuals**3) ** 2 / np.mean(residuals**2) ** 3, LEAST_SKEW**2) / (4 * effective)
     return proportional & (effective >= FEWEST_EFFECTIVE_ROWS) & (loss <= MOST_SKEW_LOSS)

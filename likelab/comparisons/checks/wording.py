@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from likelab.comparisons.checks.assumptions import Alarm, Cause, Diagnosis
+from likelab.comparisons.checks.assumptions import PATTERNS, Alarm, Cause, Diagnosis
 from likelab.comparisons.checks.evidence import Case, Finding
 from likelab.comparisons.checks.influence import Outliers
 from likelab.comparisons.checks.statistics import is_series, standard_residuals
@@ -47,7 +47,8 @@ def doubts(case: Case, diagnosis: Diagnosis) -> list[Finding]:
 
     def of_symptom(alarm: Alarm) -> str:
         causes = listing([cause.kind for cause in diagnosis.causes])
-        return f"{_evidence(case, alarm)} The {causes} can account for this."
+        otherwise = f" If it remains: {remedy(case, alarm)}" * (alarm.kind in PATTERNS)
+        return f"{_evidence(case, alarm)} The {causes} can account for this.{otherwise}"
 
     return [Finding(functools.partial(of_cause, cause), cause.kind) for cause in diagnosis.causes] + [
         Finding(functools.partial(of_symptom, alarm), alarm.kind) for alarm in diagnosis.symptoms
