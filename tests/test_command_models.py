@@ -99,6 +99,20 @@ def test_a_known_covariance(run, written, tmp_path):
     assert (found["estimate"], found["stderr"]) == (pytest.approx({"mu": 3}), pytest.approx({"mu": 1}))
 
 
+def test_each_label_gets_its_own_fit(run):
+    line, data = (
+        "fit warpbreaks.csv --formula 'breaks ~ tension' --each wool",
+        pd.read_csv(REFERENCE / "warpbreaks.csv"),
+    )
+    found = run(f"{line} --level 0.9 --json").json["fits"]
+    assert [fit["label"] for fit in found] == ["A", "B"]
+    peer = smf.ols("breaks ~ tension", data[data["wool"] == "B"]).fit()
+    assert list(found[1]["stderr"].values())[:3] == pytest.approx(list(peer.bse))
+    assert found[1]["intervals"]["auto"]["tension[M]"]["upper"] == pytest.approx(peer.conf_int(0.1).iloc[2, 1])
+    row = run(line).out.splitlines()[-1].split()
+    assert (row[0], float(row[1]), row[-2:]) == ("B", pytest.approx(peer.params.iloc[0], abs=0.05), ["27", "ok"])
+
+
 def test_errors_in_x(run):
     found = run("fit pearson_york.csv --x x --y y --xerr xerr --yerr yerr --json").json
     assert list(found["estimate"].values()) == pytest.approx(list(known("pearson_york")["estimate"].values()))

@@ -10,7 +10,6 @@ import pytest
 import statsmodels.formula.api as smf
 
 import likelab as lk
-from likelab.models.kinds.regression import formula_terms
 
 N = 72
 
@@ -98,7 +97,8 @@ def test_counts_weigh_in_a_transforms_state(table):
 
 
 def test_a_term_is_tested_with_the_interactions_that_contain_it(table):
-    assert formula_terms(lk.Regression("y ~ a * x + b").on(data=table).design) == {
+    model = lk.Regression("y ~ a * x + b")
+    assert model.formula_terms(model.on(data=table).design) == {
         "a": ["a[q]", "a[q]:x"],
         "x": ["x", "a[q]:x"],
         "a:x": ["a[q]:x"],

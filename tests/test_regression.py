@@ -15,7 +15,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import likelab as lk
 from likelab.models.distributions.ordinal import Ordinal
-from likelab.models.kinds.families import LINKS
+from likelab.models.kinds.formulas.families import LINKS
 
 REFERENCE = Path(__file__).parent / "reference"
 N = 90

@@ -8,12 +8,12 @@ from typer import Argument, Option
 
 import likelab as lk
 from likelab.cli import values
-from likelab.cli.data_options import DataOptions, Dataset, FileOptions, read_dataset
-from likelab.cli.design_options import DesignOptions
 from likelab.cli.destinations import check_folder, check_report, full_path
-from likelab.cli.hypotheses import read_nulls, tested
 from likelab.cli.model_files import faults_of, model_path
-from likelab.cli.model_options import CandidateOptions, ModelOptions
+from likelab.cli.options.data import DataOptions, Dataset, FileOptions, read_dataset
+from likelab.cli.options.design import DesignOptions
+from likelab.cli.options.hypotheses import read_nulls, tested
+from likelab.cli.options.models import CandidateOptions, ModelOptions
 from likelab.cli.wiring import Outcome, say
 from likelab.models.errors import FitWarning, ModelError
 from likelab.models.limits import MAX_DRAWS, MAX_REPLICATES, confidence, one_of, whole_number
@@ -44,6 +44,7 @@ def fit(
     test: Annotated[
         list[str] | None, Option(metavar="NULL", help="Test values, as k=0.05; each of a formula's terms; or shared:k.")
     ] = None,
+    each: Annotated[str | None, Option(metavar="COLUMN", help="Fit the rows of each label on their own.")] = None,
     replicates: Annotated[str | None, Option(metavar="N", help="How many refits a bootstrap makes.")] = None,
     seed: Seed = 0,
     json: Json = False,
@@ -68,6 +69,12 @@ def fit(
     settings: dict[str, Any] = {"level": confidence(LEVEL if level is None else level), "seed": seed}
     if replicates is not None:
         settings["replicates"] = values.count("--replicates", replicates, 2, MAX_DRAWS)
+    if each is not None:
+        if nulls or for_paper or model.ar1:
+            raise ModelError("--each goes with no --test, --format or --ar1.")
+        methods = [name for name in methods or ["auto"] * (level is not None) if name != "none"]
+        with faults_of(model.files):
+            return _fit_each(data, model, form, each, method, methods, settings, json)
 
     with faults_of(model.files):
         dataset = read_dataset(data, form, model.named())
@@ -90,6 +97,30 @@ def fit(
         else:
             text = printing.fit_text(result, tables, tests, settings["level"], hint=not methods)
     return Outcome(text, result.status == "ok")
+
+
+def _fit_each(
+    data: DataOptions,
+    model: ModelOptions,
+    form: FileOptions,
+    column: str,
+    method: str,
+    intervals: list[str],
+    settings: dict[str, Any],
+    json: bool,
+) -> Outcome:
+    named = model.named()
+    dataset = read_dataset(data, form, named._replace(kinds={**named.kinds, column: "labels"}))
+    # The result gives each status, and the library's warning advises a Python call.
+    warnings.filterwarnings("ignore", "Not every fit is ok", FitWarning)
+    fits = lk.fit_many(model.build(dataset), by=column, method=method, **dataset.arguments)
+    tables = {name: lk.intervals(fits, method=name, **settings) for name in intervals}
+
+    from likelab.cli import printing
+
+    level = settings["level"]
+    text = printing.fits_json(fits, tables, level, dataset.notes) if json else printing.fits_text(fits, tables, level)
+    return Outcome(text, bool((fits.status == "ok").all()))
 
 
 def _interval_methods(intervals: list[str] | None) -> list[str]:

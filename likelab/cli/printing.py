@@ -12,6 +12,7 @@ from likelab.inference.results import fit_summary
 
 if TYPE_CHECKING:
     from likelab.comparisons.studies import Study
+    from likelab.inference.batches.fits import Fits
     from likelab.inference.results import Fit
 
 CRITERIA = ("aic", "aicc", "bic", "loo")
@@ -19,13 +20,15 @@ CRITERIA = ("aic", "aicc", "bic", "loo")
 Tests = Mapping[str, Mapping[str, Any]]
 
 
+def _intervals_text(table: pd.DataFrame, level: float) -> str:
+    # Each number gets the digits that its interval's width calls for.
+    reach = (table["upper"] - table["lower"]) / 4
+    shown = table.assign(**{name: list(map(number, table[name], reach)) for name in ("estimate", "lower", "upper")})
+    return Summary(f"{100 * level:.10g}% intervals", [shown]).text()
+
+
 def fit_text(fit: "Fit", intervals: Mapping[str, pd.DataFrame], tests: Tests, level: float, *, hint: bool) -> str:
-    parts = [fit_summary(fit).text()]
-    for table in intervals.values():
-        # Each number gets the digits that its interval's width calls for.
-        reach = (table["upper"] - table["lower"]) / 4
-        shown = table.assign(**{name: list(map(number, table[name], reach)) for name in ("estimate", "lower", "upper")})
-        parts.append(Summary(f"{100 * level:.10g}% intervals", [shown]).text())
+    parts = [fit_summary(fit).text(), *(_intervals_text(table, level) for table in intervals.values())]
     if tests:
         table = pd.DataFrame.from_dict(dict(tests), orient="index")
         figures = {name: [number(value, digits=4) for value in table[name]] for name in ("statistic", "pvalue")}
@@ -46,6 +49,29 @@ def fit_json(
         | {"message": fit.message, "cov": fit.cov.to_dict("index"), "level": level, "tests": tests}
         | {"intervals": {method: table.to_dict("index") for method, table in intervals.items()}, "notes": notes}
     )
+
+
+def fits_text(fits: "Fits", intervals: Mapping[str, pd.DataFrame], level: float) -> str:
+    columns = {}
+    for name in fits.estimate:
+        columns[name] = list(map(number, fits.estimate[name], fits.stderr[name]))
+        columns[f"se({name})"] = [number(error, digits=3) for error in fits.stderr[name]]
+    table = pd.concat([pd.DataFrame(columns, fits.status.index), fits.n, fits.status], axis="columns")
+    parts = [Summary(f"{len(fits):,} fits of {fits.model!r}", [table]).text()]
+    return "\n\n".join([*parts, *(_intervals_text(table, level) for table in intervals.values())])
+
+
+def fits_json(fits: "Fits", intervals: Mapping[str, pd.DataFrame], level: float, notes: Sequence[str]) -> str:
+    tables = {name: getattr(fits, name).to_dict("index") for name in ("estimate", "stderr")}
+    tables |= {name: getattr(fits, name).to_dict() for name in ("n", "status", "loglik", "chi2")}
+    records = [
+        {"label": label}
+        | {name: table[label] for name, table in tables.items()}
+        | {"intervals": {method: table.loc[label].to_dict("index") for method, table in intervals.items()}}
+        for label in fits.status.index.tolist()
+    ]
+    shared = {"model": repr(fits.model), "stderr_method": fits.stderr_method, "level": level, "notes": notes}
+    return strict_json(shared | {"fits": records})
 
 
 def _best(table: pd.DataFrame) -> dict[str, Any]:

@@ -9,21 +9,15 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import pandas as pd
 
-from likelab.models.advice import advice
 from likelab.models.arrays import Array, Floats, Ints, quietly
-from likelab.models.columns import codes_among, factor, one_column, refuse
 from likelab.models.columns import numbers as read_numbers
+from likelab.models.columns import refuse
 from likelab.models.containers import (
     column,
     column_names,
-    is_categorical,
     is_table,
-    labels_of,
     listed,
-    unit_of,
-    unpacked,
 )
 from likelab.models.data import Data, read_data
 from likelab.models.design import Design, columns_of
@@ -33,11 +27,11 @@ from likelab.models.kinds.base import BaseModel, Parameters
 from likelab.models.kinds.basis import Basis, Standardised
 from likelab.models.kinds.copies import at_codes
 from likelab.models.kinds.effects import Effects, by_level, check_told_from_noise, latent_start, marginal
-from likelab.models.kinds.families import FAMILIES, LINKS, start_cuts, start_values
-from likelab.models.kinds.formula import parse
-from likelab.models.kinds.model_matrix import INTERCEPT, ModelMatrix, RandomTerm
-from likelab.models.kinds.variables import evaluate
-from likelab.models.limits import MAX_CATEGORIES, MAX_COUNT, one_of, whole_number
+from likelab.models.kinds.formulas.families import FAMILIES, LINKS, start_cuts, start_values
+from likelab.models.kinds.formulas.model_matrix import INTERCEPT, ModelMatrix, RandomTerm
+from likelab.models.kinds.formulas.parsing import parse
+from likelab.models.kinds.formulas.responses import checked_categories, first_code, holds_labels, read_response
+from likelab.models.limits import MAX_COUNT, one_of, whole_number
 from likelab.models.parameters import Parameter, quoted
 from likelab.models.response import Response
 from likelab.models.terms.choice import curve_term, distribution_term
@@ -102,22 +96,11 @@ class Regression(BaseModel):
         if not (trials is None or isinstance(trials, str | numbers.Real)):
             raise ModelError("trials must name a column of data, or be one number for all rows.")
         self.trials = trials if isinstance(trials, str | None) else whole_number("trials", trials, 1, int(MAX_COUNT))
-        self.categories = () if categories is None else self._checked_categories(categories)
+        if categories is not None and (family not in ("ordinal", "binomial") or trials is not None):
+            raise ModelError("categories belongs to an ordinal response, or a binomial one without trials.")
+        self.categories = () if categories is None else checked_categories(categories, family)
         self.returns_mean = family == "normal"
         self.noise = "sigma" if self.returns_mean else None
-
-    def _checked_categories(self, categories: Any) -> tuple[Any, ...]:
-        if self.family not in ("ordinal", "binomial") or self.trials is not None:
-            raise ModelError("categories belongs to an ordinal response, or a binomial one without trials.")
-        if not pd.api.types.is_list_like(categories, allow_sets=False) or not all(map(np.isscalar, categories)):
-            raise ModelError(f"categories must be a list of labels, in order; it is {categories!r:.80}.")
-        labels, most = tuple(pd.Index(categories).tolist()), 2 if self.family == "binomial" else MAX_CATEGORIES
-        if not 2 <= len(set(labels)) == len(labels) <= most:
-            raise DataError(
-                f"A response of the {self.family} family needs at least 2 different categories, and the limit is "
-                f"{most}; there are {len(labels):,}: {listed(labels):.200}."
-            )
-        return labels
 
     # The data.
 
@@ -132,14 +115,16 @@ class Regression(BaseModel):
         named = [name for variable in variables.values() for name in variable.columns]
         x = {name: column(table, name) for name in [*named, *[self.trials] * isinstance(self.trials, str)]}
         groupings = [variables[name] for bar in self.formula.bars for name in bar.grouping]
-        labelled = [name for name in dict.fromkeys(named) if _holds_labels(x[name], name)]
+        labelled = [name for name in dict.fromkeys(named) if holds_labels(x[name], name)]
         factors = [
             *labelled,
             *(variable.columns[0] for variable in variables.values() if variable.coding),
             *(variable.name for variable in groupings if variable.is_column),
             *self.copies.values(),
         ]
-        y, categories = self._response(data, table)
+        y, categories = read_response(self.formula.response, self.family, self.categories, data, table)
+        if categories and self.trials is not None:
+            raise DataError("With trials, the response must be a number of successes, and not a label.")
         if y is None and n is None and not x and column_names(table):
             n = len(column(table, column_names(table)[0]))  # type: ignore[index]
         given: Any = data | {"y": y, "x": x or None, "data": table}
@@ -164,47 +149,6 @@ class Regression(BaseModel):
         if table is None and (self.formula.variables or isinstance(self.trials, str)):
             raise DataError(f"The formula {self.formula.text!r:.200} names columns. Pass their table as data=.")
         return table
-
-    def _response(self, data: Data, table: Any) -> tuple[Any, tuple[Any, ...]]:
-        """What ``read_data`` takes as y, and its categories. A y that is given stands for the whole left side."""
-        left, y = self.formula.response, data.get("y")
-        if left and not left.is_column and any(data.get(name) is not None for name in ("between", "truncated")):
-            raise DataError(
-                f"It is unclear whether between and truncated are on the scale of {left.name}. Put its values in a "
-                "column of their own, and give the limits on that scale."
-            )
-        if left and isinstance(y, str):
-            if y not in left.columns:
-                raise DataError(f"y names '{y}', but the formula's response is {left.name}. Leave y out.")
-            y = None
-        present = set(map(str, column_names(table) or ()))
-        if left and y is None and data.get("between") is None and present >= set(left.columns):
-            y = column(table, left.name) if left.is_column else self._computed_response(table)
-        y = column(table, y) if isinstance(y, str) else y
-        name, labels = left.name if left else "y", self.categories
-        if self.family == "ordinal":
-            labels = labels or self._checked_categories(_ordered_levels(y, name))
-        elif self.family == "binomial" and self.trials is None and not labels and _holds_labels(y, name):
-            labels = self._checked_categories(factor(y, name)[1])
-        # Numbers in place of labels, and stacks of data sets, are codes already, as simulate gives them.
-        if y is None or not labels or np.ndim(y) != 1 or (isinstance(labels[0], str) and not _holds_labels(y, name)):
-            return y, labels
-        codes = codes_among(y, name, pd.Index(labels)) + _first_code(labels) * (self.family == "ordinal")
-        return pd.Series(codes, labels_of(y), name=name), labels
-
-    def _computed_response(self, table: Any) -> pd.Series:
-        left = self.formula.response
-        assert left is not None
-        if left.coding or not left.columns:
-            raise ModelError(f"{left.name} cannot be a response. Name a column, or a function of columns.")
-
-        def values(name: str) -> np.ndarray:
-            if _holds_labels(cells := column(table, name), name):
-                codes, levels = factor(cells, name)
-                return np.asarray(levels)[codes.astype(int)]
-            return one_column(read_numbers(cells, name), name)
-
-        return pd.Series(evaluate(left, values, 1, {}), labels_of(column(table, left.columns[0])), name=left.name)
 
     def no_response(self, design: Design) -> DataError:
         if (left := self.formula.response) is None or design.table is None:
@@ -300,7 +244,7 @@ class Regression(BaseModel):
         rows: Ints = np.arange(0, design.n, -(-design.n // START_ROWS))
         matrix, link, values = design.formula, LINKS[self.link], y.values[:, rows]
         if self.family == "ordinal":
-            cuts = start_cuts(link, values - _first_code(matrix.categories), len(matrix.categories))
+            cuts = start_cuts(link, values - first_code(matrix.categories), len(matrix.categories))
             return dict(zip(_cut_names(design), cuts.T, strict=True)) | self._spread_starts(design, values)
         if y.upper is not None:
             values = (values + y.upper[:, rows]) / 2
@@ -354,7 +298,7 @@ class Regression(BaseModel):
             return build(link, eta, values)
         assert link.log_tails is not None
         cuts = jnp.stack(jnp.broadcast_arrays(*(values[name] for name in _cut_names(design))), axis=-1)
-        return Ordinal(eta, cuts, link.log_tails, _first_code(design.formula.categories))
+        return Ordinal(eta, cuts, link.log_tails, first_code(design.formula.categories))
 
     def term(self, design: Design, parameters: Parameters, basis: Basis | None = None, baseline: Any = 0.0) -> Term:
         starts = {parameter.name: parameter.start for parameter in parameters.layout.parameters}
@@ -385,7 +329,16 @@ class Regression(BaseModel):
         return None
 
     def formula_terms(self, design: Design) -> dict[str, list[str]]:
-        return formula_terms(design)
+        """For each term of the formula, the coefficients that a test of it sets to 0.
+
+        Those are its own, and those of every interaction that contains it. Its own alone would test its effect at the
+        others' first levels, or at 0, which changes with the coding. Together they ask whether it matters at all.
+        """
+        blocks = design.formula.blocks
+        return {
+            ":".join(term): [label for block in blocks if set(term) <= set(block.term) for label in block.labels]
+            for term in dict.fromkeys(block.term for block in blocks if block.term)
+        }
 
     def _title(self) -> str:
         options = [self.formula.text, *[self.family] * (self.family != "normal")]
@@ -394,51 +347,8 @@ class Regression(BaseModel):
         return f"Regression({', '.join([*map(repr, options), *link, *trials])})"
 
 
-def formula_terms(design: Design) -> dict[str, list[str]]:
-    """For each term of a regression's formula, the coefficients that a test of it sets to 0. Otherwise nothing.
-
-    Those are its own, and those of every interaction that contains it. Its own alone would test its effect at the
-    others' first levels, or at 0, which changes with the coding. Together they ask whether it has any effect at all.
-    """
-    if design.formula is None:
-        return {}
-    blocks = design.formula.blocks
-    return {
-        ":".join(term): [label for block in blocks if set(term) <= set(block.term) for label in block.labels]
-        for term in dict.fromkeys(block.term for block in blocks if block.term)
-    }
-
-
 def _parameter(name: str, start: float, low: float = -np.inf) -> Parameter:
     return Parameter(name, np.array(float(start)), np.array(low), np.array(np.inf))
-
-
-def _holds_labels(values: Any, name: str) -> bool:
-    if is_categorical(values):
-        return True
-    cells = np.ma.getdata(unpacked(values, name, unit_of(values)))
-    return cells.dtype.kind == "O" and pd.api.types.infer_dtype(cells.ravel(), skipna=True) == "string"
-
-
-def _first_code(categories: Sequence[Any]) -> int:
-    """Categories that are consecutive whole numbers stand for themselves. Others are numbered from 0."""
-    first = categories[0]
-    is_run = isinstance(first, int) and list(categories) == list(range(first, first + len(categories)))
-    return int(first) if is_run else 0
-
-
-def _ordered_levels(y: Any, name: str) -> pd.Index:
-    """The categories of an ordinal response, unless only the alphabet orders them."""
-    levels = None if y is None else factor(y if np.ndim(y) == 1 else read_numbers(y, name).ravel(), name)[1]
-    is_ordered = is_categorical(y) and y.dtype.ordered
-    if levels is None or (levels.inferred_type == "string" and levels.is_monotonic_increasing and not is_ordered):
-        raise DataError(
-            f"The order of the categories of '{name}' is unknown, as it is {'missing' if y is None else 'text'}. "
-            f"List them from lowest to highest, as in {advice().categories}."
-        )
-    if levels.dtype.kind == "f" and (levels % 1 == 0).all():
-        levels = levels.astype(int)
-    return levels if np.ndim(y) == 1 else pd.RangeIndex(int(levels[0]), int(levels[-1]) + 1)[: MAX_CATEGORIES + 1]
 
 
 def _cut_names(design: Design) -> list[str]:

@@ -19,8 +19,8 @@ from likelab.models.containers import listed
 from likelab.models.design import Design
 from likelab.models.errors import DataError, ModelError
 from likelab.models.kinds.basis import Lift
-from likelab.models.kinds.formula import Formula, Product
-from likelab.models.kinds.variables import FormulaVariable, State, evaluate
+from likelab.models.kinds.formulas.parsing import Formula, Product
+from likelab.models.kinds.formulas.variables import FormulaVariable, State, evaluate
 from likelab.models.limits import MAX_PARAMETERS, MAX_SIMULATED_ROWS
 
 INTERCEPT = "Intercept"

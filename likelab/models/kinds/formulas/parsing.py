@@ -15,7 +15,7 @@ from formulae.scanner import Scanner
 from formulae.token import Token
 
 from likelab.models.errors import ModelError
-from likelab.models.kinds.variables import CALLS, FormulaVariable, callee, text_of, variable_of
+from likelab.models.kinds.formulas.variables import CALLS, FormulaVariable, callee, text_of, variable_of
 from likelab.models.limits import MAX_FORMULA_LENGTH, MAX_PARAMETERS
 
 Product = tuple[str, ...]

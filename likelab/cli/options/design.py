@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from likelab.cli import values
-from likelab.cli.data_options import (
+from likelab.cli.options.data import (
     Cluster,
     Counts,
     DataOptions,

@@ -8,10 +8,10 @@ from typer import Option
 
 import likelab as lk
 from likelab.cli import values
-from likelab.cli.data_options import Dataset, Named
 from likelab.cli.expression import names_in, parse_curve, parse_quantity
 from likelab.cli.model_files import load_models
-from likelab.cli.regressions import Categories, Family, Link, Regressions, Trials
+from likelab.cli.options.data import Dataset, Named
+from likelab.cli.options.regressions import Categories, Family, Link, Regressions, Trials
 from likelab.models.errors import ModelError
 from likelab.models.limits import MAX_DEGREE, MAX_PARAMETERS, whole_number
 
@@ -96,7 +96,7 @@ class ModelOptions:
         else:
             model = curves.finished(_built_in(self.degree, predictors, not self.no_intercept, x_option), curves.fixed)
         if self.ar1:
-            from likelab.cli.serial import with_serial_noise
+            from likelab.cli.options.serial import with_serial_noise
 
             model = with_serial_noise(model, dataset, rho).derive(**model.quantities)
         formulas = values.by_name("--derive", self.derive, lambda option, text: text)

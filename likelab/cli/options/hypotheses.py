@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import likelab as lk
 from likelab.cli import values
-from likelab.cli.model_options import ModelOptions, column_and_names
+from likelab.cli.options.models import ModelOptions, column_and_names
 from likelab.models.errors import ModelError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import likelab as lk
-from likelab.cli.data_options import Dataset
+from likelab.cli.options.data import Dataset
 from likelab.cli.wiring import say
 from likelab.models.errors import ModelError
 from likelab.models.kinds.base import BaseModel

@@ -111,7 +111,7 @@ def read_dataset(data: DataOptions, form: FileOptions, named: Named, **more: str
     if named.needs_y and data.y is None and data.between is None and (singles or data.x):
         raise DataError("Say which column is the response, with --y.")
 
-    from likelab.cli import column_kinds
+    from likelab.cli.reading import column_kinds
     from likelab.cli.reading.tables import Reader, read_columns
     from likelab.models.data import read_data
 

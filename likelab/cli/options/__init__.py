@@ -1,0 +1,1 @@
+"""The groups of options that the commands share, and what each builds."""
