@@ -214,7 +214,7 @@ class BaseModel:
         Examples
         --------
         >>> line = lk.Curve(lambda x, a, b: a + b * x, {"a": 30, "b": -5}).by("am", "a")
-        >>> list(lk.fit(line, data=lk.datasets.mtcars(), x="wt", y="mpg").estimate.index)
+        >>> list(lk.fit(line, data=lk.datasets.mtcars(), x="wt", y="hp").estimate.index)
         ['a[0]', 'a[1]', 'b', 'sigma']
         """
         if not names or not all(isinstance(name, str) for name in (column, *names)):

@@ -69,9 +69,9 @@ class Regression(BaseModel):
 
     Examples
     --------
-    >>> fit = lk.fit(lk.Regression("mpg ~ wt + C(cyl)"), data=lk.datasets.mtcars())
+    >>> fit = lk.fit(lk.Regression("hp ~ wt + C(am)"), data=lk.datasets.mtcars())
     >>> fit.estimate.round(2).to_dict()
-    {'Intercept': 33.99, 'wt': -3.21, 'C(cyl)[6]': -4.26, 'C(cyl)[8]': -6.07, 'sigma': 2.39}
+    {'Intercept': -88.55, 'wt': 66.02, 'C(am)[1]': 56.23, 'sigma': 46.7}
     """
 
     takes_x = False
