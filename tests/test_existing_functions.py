@@ -230,6 +230,7 @@ def test_a_solver_is_stopped_at_a_stiff_trial_point():
     [
         (lk.Curve(lambda x, a: math.log(-a) * x, {"a": 1}), "At the start.*ValueError"),
         (lk.Curve(lambda x, a: float(a) * x + np.random.normal(size=N), {"a": 1}), "random numbers"),
+        (lk.Curve(lambda x, a: np.asarray(float(a) * jnp.exp(x)), {"a": 1}), "NumPy throughout"),
         (lk.Curve(lambda x, a: float(a) * x[1:], {"a": 1}), r"shape \(49,\)"),
         (lk.Curve(lambda x, a: float(a[0]) * x, {"a": np.ones(101)}), "limited to 100"),
         (lk.Model.from_logpdf(lambda x, y, a: stats.norm.logpdf(y, mean=a), {"a": 1}), "TypeError.*mean"),

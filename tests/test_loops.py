@@ -15,8 +15,7 @@ from likelab.comparisons.checks.simulation import refit_cost
 from likelab.models.arrays import float64
 from likelab.models.data import read_data
 from likelab.models.problem import Problem
-from likelab.models.tracing.reverse_mode import compiled_value
-from likelab.models.tracing.traced import trace
+from likelab.models.tracing.reverse_mode import without_rules
 
 X = np.linspace(0.5, 6, 14)
 Y = np.sqrt(2 + 3 * X) + np.random.default_rng(0).normal(0, 0.05, len(X))
@@ -73,11 +72,17 @@ def by_odeint(x, a, b):
     return odeint(lambda y, t: b / (2 * y), jnp.sqrt(a), jnp.append(0.0, x), rtol=1e-12, atol=1e-12)[1:]
 
 
-def test_a_solver_with_only_reverse_derivatives_is_differenced():
+def test_a_solver_with_only_reverse_derivatives_gives_the_fit_of_its_solution():
     fit = lk.fit(lk.Curve(by_odeint, START), x=X, y=Y)
     estimate, covariance = optimize.curve_fit(lambda x, a, b: np.sqrt(a + b * x), X, Y, xtol=1e-14, ftol=1e-14)
     assert_allclose([*fit.estimate[:2], *fit.stderr[:2]], [*estimate, *np.sqrt(covariance.diagonal())], rtol=1e-6)
-    assert "custom_vjp" in fit.derivatives
+
+
+def test_a_rule_that_differs_from_the_functions_own_steps_is_refused():
+    root = jax.custom_vjp(lambda square: jax.lax.stop_gradient(jnp.sqrt(square)))
+    root.defvjp(lambda square: (jnp.sqrt(square),) * 2, lambda value, slope: (slope / (2 * value),))
+    with pytest.raises(lk.ModelError, match="custom_jvp"):
+        lk.fit(lk.Curve(lambda x, a, b: root(a + b * x), START), x=X, y=Y)
 
 
 def test_a_distribution_around_such_a_solver_is_refused_with_the_way_out():
@@ -88,9 +93,9 @@ def test_a_distribution_around_such_a_solver_is_refused_with_the_way_out():
 
 @float64
 def test_such_a_solver_gives_up_on_a_stiff_trial_point():
-    traced = trace(lambda k: odeint(lambda y, t: -k * y, 1.0, X), np.ones(()))
-    assert_allclose(compiled_value(traced, np.ones(())), np.exp(X[0] - X), atol=1e-6)
-    assert np.isnan(compiled_value(traced, np.array(1e12))[1:]).all()
+    decay = jax.jit(lambda k: without_rules(lambda k: odeint(lambda y, t: -k * y, 1.0, X), k))
+    assert_allclose(decay(np.ones(())), np.exp(X[0] - X), atol=1e-6)
+    assert np.isnan(decay(np.array(1e12))[1:]).all()
 
 
 def test_a_comparison_budgets_for_the_length_of_a_loop():

@@ -24,7 +24,8 @@ from likelab.models.tracing import jaxprs
 from likelab.models.tracing.black_box import BlackBox, agree, as_numbers
 from likelab.models.tracing.callbacks import call_box
 from likelab.models.tracing.dispatch import NeedsNumbers, dispatched, mapped
-from likelab.models.tracing.reverse_mode import compiled_value, lacks_forward_mode
+from likelab.models.tracing.interruptions import calls_jax
+from likelab.models.tracing.reverse_mode import WAY_OUT, agrees_with_rules, lacks_forward_mode, without_rules
 from likelab.models.tracing.snapshots import snapshot
 from likelab.models.tracing.traced import Traced, trace
 
@@ -110,25 +111,27 @@ def rehearse(
                     raise
         return found
 
-    means, traced, reason = _exact_means(function, data, values, examples)
+    means, traced, reason = _exact_means(function, data, values, bounds or {}, examples)
     if traced and not examples.cache_info().currsize:
-        result = compiled_value(traced, *_leaves((data, values)))
+        result = _value(traced, _leaves((data, values)))
     else:
         result = examples()[0][1] if examples() else stand_in
     if np.asarray(result).dtype.kind not in "biufc":
         # The model says what it wanted in place of this.
         rehearsal.means[key], rehearsal.results[key] = lambda *_: result, result
         return
-    result = np.asarray(result)
+    is_jax, result = isinstance(result, jax.Array), np.asarray(result)
     if means is None:
-        flat = functools.partial(compiled_value, traced) if traced else _flattened(snapshot(function), data, values)
+        flat = _flattened(snapshot(function), data, values)
+        if is_jax or calls_jax(flat, *mapped(lambda leaf: leaf.copy()[()], _leaves((data, values)))):
+            raise ModelError(
+                f"The function uses JAX, but cannot be differentiated by it, because {reason}. Use jax.numpy "
+                "throughout, with jnp.where for a mask or an `if`; or use NumPy throughout."
+            )
         box = _black_box(flat, data, values, bounds or {}, as_numbers(result).size, reason)
-        for point, found in [] if traced else examples():
+        for point, found in examples():
             box.remember(np.concatenate([np.ravel(leaf) for leaf in _leaves((data, point))]), as_numbers(found))
         means = functools.partial(_through_box, box, box.measure(), result)
-        if traced and 0 < len(_leaves(data[:1])) <= min(traced.program.sources()[0]):
-            # The trace has x written into it.
-            means = functools.partial(_on_constant_x, means, x=data[0])
         rehearsal.boxes.append(box)
     rehearsal.means[key], rehearsal.results[key] = means, result
 
@@ -193,18 +196,24 @@ def _by_dispatch(function: Function, data: tuple[Any, ...], values: dict[str, Ar
     return jnp.asarray(_by_column(result, data, jnp))
 
 
-def _on_constant_x(means: Function, data: tuple[Any, ...], values: dict[str, Array], x: Any = None) -> Any:
+def _on_constant_x(means: Function, data: tuple[Any, ...], values: dict[str, Array]) -> Any:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in _leaves(data[0])):
         raise NotDifferentiable("The function uses NumPy on x in a way that this kind of model does not allow.")
-    if x is not None and not all(map(np.array_equal, _leaves(x), _leaves(data[0]))):
-        raise ModelError("This model needs jax.numpy, and not NumPy, on x in a function that has a custom_vjp.")
     return means(data, values)
 
 
+def _step_by_step(means: Function, data: tuple[Any, ...], values: dict[str, Array]) -> Array:
+    return without_rules(lambda point: jnp.asarray(_by_column(means(data, point), data, jnp)), values)
+
+
 def _exact_means(
-    function: Function, data: tuple[Any, ...], values: dict[str, Floats], examples: Callable[[], list[tuple[Any, Any]]]
+    function: Function,
+    data: tuple[Any, ...],
+    values: dict[str, Floats],
+    bounds: Bounds,
+    examples: Callable[[], list[tuple[Any, Any]]],
 ) -> tuple[Function | None, Traced | None, str]:
-    """A way of tracing ``function`` that can be differentiated, the trace if there is any, and why there is no way."""
+    """A way of tracing ``function`` that can be differentiated, and its trace; or else why there is none."""
     reason, leaves = "JAX cannot trace it", _leaves((data, values))
     has_x = bool(data and _leaves(data[0]))
     for constant, way in itertools.product((False, True)[: 1 + has_x], (_natively, _by_dispatch)):
@@ -221,11 +230,18 @@ def _exact_means(
             reason = str(error) if isinstance(error, NeedsNumbers) else reason
             continue
         if lacks_forward_mode(traced, leaves, slice(len(_leaves(data)), len(leaves))):
-            return None, traced, "it has only reverse-mode derivatives (custom_vjp)"
+            if way is not _natively or not agrees_with_rules(traced, _leaves(data), _leaves(_nearby(values, bounds))):
+                raise ModelError(f"The function {WAY_OUT}")
+            return functools.partial(_step_by_step, means), traced, ""
         if way is _natively or _reproduces(traced, data, [(point, as_numbers(found)) for point, found in examples()]):
             return means, traced, ""
         reason = "its trace gives other values, or no finite derivative"
     return None, None, reason
+
+
+@jax.jit
+def _value(traced: Traced, leaves: list[Array]) -> Array:
+    return traced(leaves)
 
 
 @jax.jit

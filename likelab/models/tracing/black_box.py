@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from likelab.models.arrays import EPS, Floats
@@ -23,8 +22,8 @@ SAME_VALUES = 1e-6
 REMEMBERED_NUMBERS = 2**23
 # Nanoseconds: a trip from a kernel to the host, one Python call inside the function, and one element of its result.
 OVERHEAD, A_CALL, AN_ELEMENT = 200_000, 1500, 30
-# A value is abandoned after this many times the Python calls that the start took, or else about a third of a second's.
-SLOWEST, MOST_CALLS = 100, 200_000
+# A value is abandoned after this many times the Python calls that the start took, but not before the least allowance.
+SLOWEST, LEAST_ALLOWANCE = 100, 50_000
 
 BOXES: weakref.WeakValueDictionary[int, "BlackBox"] = weakref.WeakValueDictionary()
 _handles = itertools.count()
@@ -134,7 +133,7 @@ class BlackBox:
         """B x K1 x K2 x ... x M: at each vector, differentiated once in each of ``orders``' sets of arguments."""
         axes = [[k for argument in arguments for k in self._directions_of[argument]] for arguments in orders]
         found = np.empty((len(vectors), math.prod(map(len, axes)), self.size))
-        with self._lock, np.errstate(all="ignore"), jax.enable_x64(True):
+        with self._lock, np.errstate(all="ignore"):
             self._is_checked, points = False, _points_of(self)
             for member, vector in enumerate(vectors):
                 point = points(vector.tobytes())
@@ -173,7 +172,7 @@ class BlackBox:
             with contextlib.suppress(Exception):
                 allowance.run(self.call, self.start)
             times.append(time.perf_counter_ns() - begun)
-        self._most_calls = max(MOST_CALLS, SLOWEST * allowance.calls)
+        self._most_calls = max(LEAST_ALLOWANCE, SLOWEST * allowance.calls)
         self._measure_precision()
         counted = OVERHEAD + A_CALL * allowance.calls + AN_ELEMENT * self.size
         return 2 ** round(math.log2(min(times) if min(times) > 8 * counted else counted))

@@ -45,24 +45,45 @@ def _result(handle: Any, *tables: Any, size: int, orders: Orders, cost: int) -> 
     return jax.core.ShapedArray((*handle.shape[:-2], *counts, size), np.float64)
 
 
-def _through_host(handle: Array, *tables: Array, size: int, orders: Orders, cost: int) -> Array:
-    def on_host(bits: Array) -> Array:
+def _lowered(context: Any, *tables: Any, size: int, orders: Orders, cost: int) -> Any:
+    """Unlike ``jax.pure_callback``, this does not copy the arguments into JAX arrays.
+
+    A large copy waits for XLA's threads, and so hangs when they are all in callbacks. For the same reason a black box
+    may not compute with JAX.
+    """
+
+    def on_host(bits: np.ndarray) -> tuple[np.ndarray]:
         vectors = np.array(bits).view(np.float64)[..., 0]
         box = BOXES[int(vectors[0, 0])]
         try:
-            return box.derivatives(vectors[:, 1:], orders).ravel()[:, None].view(np.uint32)
+            return (box.derivatives(vectors[:, 1:], orders).ravel()[:, None].view(np.uint32),)
         except BaseException as error:
             box.failure = error
-            # Raising here would log a traceback. A result of the wrong shape stops the kernel without one.
-            return np.zeros(0, np.uint32)
+            raise
 
-    result = _result(handle, *tables, size=size, orders=orders, cost=cost)
-    count = math.prod(handle.shape[:-2])
-    vectors = jnp.concatenate([table.reshape(count, -1) for table in (handle, *tables)], axis=1)
     # The callback's thread has not switched to float64, so the numbers travel as pairs of 32-bit words.
-    words = jax.ShapeDtypeStruct((result.size, 2), np.uint32)
-    bits = jax.pure_callback(on_host, words, jax.lax.bitcast_convert_type(vectors, jnp.uint32))
-    return jax.lax.bitcast_convert_type(bits, jnp.float64).reshape(result.shape)
+    def packed(*arrays: Array) -> list[Array]:
+        count = math.prod(arrays[0].shape[:-2])
+        vectors = jnp.concatenate([array.reshape(count, -1) for array in arrays], axis=1)
+        return [jax.lax.bitcast_convert_type(vectors, jnp.uint32)]
+
+    def unpacked(bits: Array) -> list[Array]:
+        return [jax.lax.bitcast_convert_type(bits, jnp.float64).reshape(context.avals_out[0].shape)]
+
+    sent = [jax.core.ShapedArray(jax.eval_shape(packed, *context.avals_in)[0].shape, np.uint32)]
+    received = [jax.core.ShapedArray((context.avals_out[0].size, 2), np.uint32)]
+    bits = mlir.lower_fun(packed)(context.replace(avals_out=sent), *tables)
+    bits = mlir.emit_python_callback(
+        context.replace(avals_in=sent, avals_out=received),
+        on_host,
+        None,
+        list(bits),
+        sent,
+        received,
+        has_side_effect=False,
+        returns_token=False,
+    )[0]
+    return mlir.lower_fun(unpacked)(context.replace(avals_in=received), *bits)
 
 
 def _derivative(primals: Sequence[Array], tangents: Sequence[Array], *, orders: Orders, **settings: Any) -> Any:
@@ -89,7 +110,11 @@ def _batched(arguments: Sequence[Array], axes: Sequence[int | None], **settings:
     return _operation.bind(*moved, **settings), 0
 
 
-_operation.def_impl(jax.jit(_through_host, static_argnames=("size", "orders", "cost")))
-mlir.register_lowering(_operation, mlir.lower_fun(_through_host, multiple_results=False))
+_operation.def_impl(
+    jax.jit(
+        lambda *tables, **settings: _operation.bind(*tables, **settings), static_argnames=("size", "orders", "cost")
+    )
+)
+mlir.register_lowering(_operation, _lowered, cacheable=False)
 ad.primitive_jvps[_operation] = _derivative
 batching.primitive_batchers[_operation] = _batched

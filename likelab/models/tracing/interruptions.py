@@ -31,7 +31,7 @@ class Allowance:
     def __init__(self, most: float) -> None:
         self.most, self.calls = most, 0
 
-    def _count(self, *_: Any) -> None:
+    def _count(self, frame: Any, *_: Any) -> None:
         self.calls += 1
         if _stops:
             raise KeyboardInterrupt
@@ -45,6 +45,23 @@ class Allowance:
             return function(*args)
         finally:
             sys.settrace(previous)
+
+
+class _Watch(Allowance):
+    saw_jax = False
+
+    def _count(self, frame: Any, *_: Any) -> None:
+        self.saw_jax |= frame.f_globals.get("__name__", "").startswith(
+            ("jax._src.numpy", "jax._src.array", "jax._src.pjit")
+        )
+
+
+def calls_jax(function: Callable[..., Any], *args: Any) -> bool:
+    """Whether a function computes with JAX, which inside a callback can wait for ever on its own thread."""
+    watch = _Watch(0)
+    with contextlib.suppress(Exception):
+        watch.run(function, *args)
+    return watch.saw_jax
 
 
 @contextlib.contextmanager

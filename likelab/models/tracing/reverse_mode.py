@@ -1,14 +1,16 @@
-"""Functions with only reverse-mode derivatives, such as ``odeint``: finding them, and running them as black boxes.
+"""Functions with only reverse-mode derivatives, such as ``odeint``: finding them, and differentiating their insides.
 
-The routes need forward mode and higher derivatives, which a ``custom_vjp`` rule does not give.
+The routes need forward mode and higher derivatives, which a ``custom_vjp`` rule does not give. Differentiating the
+function's own steps does, and is right where it agrees with the rule; for a bisection, say, it does not.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from likelab.models.arrays import Array
@@ -16,6 +18,12 @@ from likelab.models.tracing import jaxprs
 from likelab.models.tracing.traced import Traced
 
 MOST_TURNS = 100_000
+# An adjoint and the derivative of a solver's steps differ by the solver's own error.
+SAME_SLOPES = 1e-4
+WAY_OUT = (
+    "has only reverse-mode derivatives (custom_vjp), and the routes need forward mode too. Use jax.custom_jvp, or "
+    "Diffrax with adjoint=diffrax.ForwardMode() and throw=False."
+)
 
 
 def lacks_forward_mode(traced: Traced, arrays: list[Array], parameters: slice) -> bool:
@@ -33,10 +41,37 @@ def lacks_forward_mode(traced: Traced, arrays: list[Array], parameters: slice) -
         return True
 
 
+def without_rules(function: Callable[[Any], Array], parameters: Any) -> Array:
+    """``function(parameters)``, to be differentiated step by step.
+
+    It is NaN where a loop does not end, as ``odeint``'s does not at absurd values.
+    """
+    closed = jax.make_jaxpr(function)(parameters)
+    return _run(closed.jaxpr, closed.consts, *jax.tree.leaves(parameters))[0]
+
+
+def agrees_with_rules(traced: Traced, data: list[Array], parameters: list[Array]) -> bool:
+    """Whether ``traced(data + parameters)`` has the same gradient by its own steps as by its rules."""
+    # Diffrax raises its errors from a callback, which would end the fit at the first bad trial point.
+    if traced.program.uses("pure_callback"):
+        return False
+    try:
+        return all(np.all(gap <= SAME_SLOPES * size) for gap, size in _gaps(traced, data, parameters))
+    except Exception:
+        return False
+
+
 @jax.jit
-def compiled_value(traced: Traced, *args: Array) -> Array:
-    """The function's one array. It is NaN where a loop does not end, as ``odeint``'s does not at absurd values."""
-    return _run(traced.program.jaxpr, traced.captured, *args)[0]
+def _gaps(traced: Traced, data: list[Array], parameters: list[Array]) -> list[tuple[Array, Array]]:
+    def weighted(point: list[Array]) -> Array:
+        result = jnp.ravel(traced([*data, *point])).real
+        return jnp.where(jnp.isfinite(result), result, 0.0) * (2 + jnp.cos(jnp.arange(result.size)))
+
+    by_rules = jax.grad(lambda point: weighted(point).sum())(parameters)
+    by_steps = jax.jacfwd(functools.partial(without_rules, weighted))(parameters)
+    return [
+        (abs(rows.sum(axis=0) - total), abs(rows).sum(axis=0)) for rows, total in zip(by_steps, by_rules, strict=True)
+    ]
 
 
 def _run(jaxpr: Any, captured: Sequence[Array], *args: Array) -> list[Array]:
@@ -44,13 +79,15 @@ def _run(jaxpr: Any, captured: Sequence[Array], *args: Array) -> list[Array]:
     for equation in jaxpr.eqns:
         name, settings, inputs = equation.primitive.name, equation.params, values.read(equation.invars)
         called = settings.get("jaxpr") or settings.get("call_jaxpr")
-        loops = any(jaxprs.uses(part, ("while",)) for part in jaxprs_in_params(settings))
+        opens = name == "custom_vjp_call" or any(
+            jaxprs.uses(part, ("while", "custom_vjp_call")) for part in jaxprs_in_params(settings)
+        )
         # A loop under vmap has a test for each member, and is left as it is.
         if name == "while" and not settings["cond_jaxpr"].out_avals[0].shape:
             results = _limited_loop(inputs, **settings)
-        elif loops and name == "scan":
+        elif opens and name == "scan":
             results = jaxprs.scan(lambda *step, part=called: (_closed(part)(*step), ()), inputs, settings)[0]
-        elif loops and name in ("jit", "custom_jvp_call", "custom_vjp_call"):
+        elif opens and name in ("jit", "custom_jvp_call", "custom_vjp_call"):
             results = _closed(called)(*inputs)
         else:
             results = jaxprs.apply(equation, inputs)

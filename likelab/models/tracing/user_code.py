@@ -16,7 +16,7 @@ from likelab.models.tracing.black_box import BOXES, BlackBox
 from likelab.models.tracing.indices import check_indices
 from likelab.models.tracing.interruptions import run_interruptibly
 from likelab.models.tracing.jaxprs import nested_constants
-from likelab.models.tracing.reverse_mode import lacks_forward_mode
+from likelab.models.tracing.reverse_mode import WAY_OUT, lacks_forward_mode
 from likelab.models.tracing.traced import Traced, trace
 
 LARGEST_PLAIN = 10_000
@@ -48,11 +48,7 @@ def trace_user_code(
             rehearsal.is_over = True
             traced = _trace_with_either_x(function, what, start, *data)
         if lacks_forward_mode(traced, jax.tree.leaves((start, data)), slice(0, len(jax.tree.leaves(start)))):
-            raise ModelError(
-                f"{what} has only reverse-mode derivatives (custom_vjp), and the routes need forward mode too. Use "
-                "jax.custom_jvp, or Diffrax with adjoint=diffrax.ForwardMode(). "
-                "Curve and Model.from_logpdf take it as it is."
-            )
+            raise ModelError(f"{what} {WAY_OUT}")
         traced = Traced(dataclasses.replace(traced.program, boxes=tuple(rehearsal.boxes)), traced.captured)
     check_indices(traced, what, names, start, *data)
     _warn_of_single_precision(traced, what)
