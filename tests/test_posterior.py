@@ -120,6 +120,23 @@ def test_fifty_predictors_are_sampled_without_a_word_from_the_compiler(capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_a_study_scores_credible_intervals_and_a_rivals_own():
+    """With known noise and a normal prior, the credible interval has a closed form, which the rival gives."""
+
+    def conjugate(x, y):
+        centre, sd = y.sum() / 4 / 8, 8**-0.5
+        return {"mu": (centre, *stats.norm.interval(0.95, centre, sd))}
+
+    options = {"truth": {"mu": 1.3}, "n": 16, "yerr": 2.0, "replicates": 60, "estimators": {"conjugate": conjugate}}
+    study = lk.study(lk.Gaussian(), intervals=["posterior"], priors={"mu": dist.Normal(0, 0.5)}, **options)
+    y = lk.simulate(lk.Gaussian(), truth={"mu": 1.3}, n=16, yerr=2.0, size=60)
+    covered = np.mean(np.abs(y.sum(axis=1) / 32 - 1.3) < stats.norm.ppf(0.975) * 8**-0.5)
+    assert 0.3 < covered < 0.8 and study.summary.loc[("conjugate", "mu"), "coverage"] == pytest.approx(covered)
+    assert study.summary.loc[("likelab", "mu"), "coverage_posterior"] == pytest.approx(covered, abs=4 / 60)
+    with pytest.raises(lk.ModelError, match="leaves out 'posterior'"):
+        lk.study(lk.Gaussian(), priors={"mu": dist.Normal()}, **options)
+
+
 def test_a_seed_repeats(line):
     first, again, other = (draws_of(lk.posterior(line, seed=seed), "w1") for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).all()

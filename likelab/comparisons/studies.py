@@ -138,6 +138,7 @@ def study(
     replicates: int = 10_000,
     intervals: Sequence[str] = ("wald", "auto"),
     tests: Mapping[str, Any] | None = None,
+    priors: Mapping[str, Any] | None = None,
     level: float = 0.95,
     method: str = "auto",
     generate: Callable[..., Any] | None = None,
@@ -162,7 +163,10 @@ def study(
     replicates
         The number of data sets, for each size.
     intervals, level
-        The methods of ``lk.intervals`` whose coverage is measured, and their confidence level.
+        The methods of ``lk.intervals`` whose coverage is measured, and their confidence level. ``posterior`` is the
+        central credible interval, which takes a run of the sampler for each replicate.
+    priors
+        For that interval, as in ``lk.posterior``.
     tests
         Null values by name. Each is tested on its own, as by ``lk.lr_test``, at ``1 - level``. The share of rejections
         is the size if the value is the truth, and otherwise the power.
@@ -172,7 +176,8 @@ def study(
         ``generate(rng, x)`` draws one y from another distribution. ``truth`` may then name only some parameters. With
         no ``x``, it gets the row numbers, so that ``len(x)`` is always the size.
     estimators
-        Rivals, by name: each ``estimator(x, y)`` returns estimates by name, from the same draws.
+        Rivals, by name: each ``estimator(x, y)`` returns estimates by name, from the same draws. Give
+        ``(estimate, lower, upper)`` for a name to have that interval scored.
     executor
         Any ``concurrent.futures`` executor, such as Dask's. The results are those of a local run.
     seed
@@ -199,7 +204,10 @@ def study(
     count, level = whole_number("replicates", replicates, 2, MAX_REPLICATES), confidence(level)
     named = [] if intervals is None else listed(intervals)
     for name in named:
-        check_method(name)
+        if name != "posterior":
+            check_method(name)
+    if priors is not None and "posterior" not in named:
+        raise ModelError("priors were given, but intervals leaves out 'posterior', the only one that uses them.")
     methods, rivals = tuple(dict.fromkeys(named)), _rivals({} if estimators is None else estimators)
     if not (generate is None or _takes(generate, 2)):
         raise ModelError(f"generate must be a function, as in generate=lambda rng, x: y, not {generate!r}.")
@@ -224,7 +232,7 @@ def study(
             )
         source, values = _source(problem, truth, draw, seed)
         near = source.z if np.isfinite(source.z).all() else None
-        analysis = Analysis(values, near, methods, level, seed, rivals, _nulls(problem, tests))
+        analysis = Analysis(values, near, methods, level, seed, rivals, _nulls(problem, tests), priors)
         runs.append(run_design(source, route_for(problem, method), analysis, count, executor))
     return Study(problem.model, level, seed, runs, swept=bool(np.iterable(n)))
 
@@ -304,9 +312,16 @@ def run_design(source: Source, route: str, analysis: Analysis, count: int, execu
         np.empty(count, bool),
         {name: np.empty((rows, count)) for name in analysis.estimators},
         np.empty((rows * (analysis.nulls is not None), detailed), bool),
+        {name: np.empty(0) for name in analysis.estimators},
     )
-    # An inner bootstrap or a Python function makes each replicate slow, and small batches let Ctrl-C stop it soon.
-    most = 1 if "bootstrap" in analysis.methods else 2560 if analysis.estimators or source.generate else None
+    # A bootstrap, a sampler or a Python function makes each replicate slow, and small batches let Ctrl-C stop it soon.
+    most = (
+        1
+        if {"bootstrap", "posterior"} & {*analysis.methods}
+        else 2560
+        if analysis.estimators or source.generate
+        else None
+    )
     for batch in refits(source, route, count, analysis, executor, most):
         span = slice(tally.count, tally.count + len(batch.status))
         tally.add(batch)

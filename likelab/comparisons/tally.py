@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from likelab.inference.bayes.credible import credible_covers
 from likelab.inference.confidence.coverage import covers
 from likelab.inference.fitted import Fitted, with_quantities
 from likelab.inference.solution import MAXIMA, STATUSES
@@ -28,6 +29,8 @@ class Batch(NamedTuple):
     rivals: dict[str, Floats]
     rejected: Mask
     """With no rows where there are no tests."""
+    rivals_covered: dict[str, Floats]
+    """1 or 0, and NaN where the rival gave no interval."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +45,20 @@ class Analysis:
     estimators: Mapping[str, Callable[..., Any]]
     nulls: Floats | None = None
     """For each row, the value to test, or NaN."""
+    priors: Mapping[str, Any] | None = None
+
+    def _covers(self, fitted: Fitted, method: str) -> Mask:
+        if method == "posterior":
+            return credible_covers(fitted, self.truth, self.priors, self.level, self.seed)
+        return covers(fitted, self.truth, self.near, self.level, method, self.seed)
 
     def __call__(self, fitted: Fitted) -> Batch:
-        covered = {
-            method: covers(fitted, self.truth, self.near, self.level, method, self.seed).T for method in self.methods
-        }
-        rivals = {name: _rival(name, estimator, fitted).T for name, estimator in self.estimators.items()}
+        covered = {method: self._covers(fitted, method).T for method in self.methods}
+        rivals, rivals_covered = {}, {}
+        for name, estimator in self.estimators.items():
+            values, lower, upper = _rival(name, estimator, fitted)
+            held = np.where(np.isnan(lower) & np.isnan(upper), np.nan, (lower <= self.truth) & (self.truth <= upper))
+            rivals[name], rivals_covered[name] = values.T, held.T
         solution, rejected = fitted.solution, np.zeros((0, len(fitted.y)), bool)
         if self.nulls is not None:
             kept = covers(fitted, self.nulls, None, self.level, "auto", self.seed, testing=True)
@@ -55,18 +66,26 @@ class Analysis:
             tested = np.isfinite(solution.loglik) & (solution.status != STATUSES.index("not-converged"))
             rejected = ~kept.T & tested & ~np.isnan(self.nulls)[:, None]
         usable = USABLE[solution.cause]
-        return Batch(fitted.values.T, fitted.errors().T, covered, solution.status, usable, rivals, rejected)
+        return Batch(
+            fitted.values.T, fitted.errors().T, covered, solution.status, usable, rivals, rejected, rivals_covered
+        )
 
 
 def _rival(name: str, estimator: Callable[..., Any], fitted: Fitted) -> Floats:
-    """A rival's estimates, NaN where it gives none or fails numerically. Quantities follow from its parameters."""
+    """A rival's estimates, lower ends and upper ends, 3 x B x K: NaN where it gives none or fails numerically.
+
+    The estimates of quantities follow from those of its parameters.
+    """
     problem, size = fitted.problem, fitted.problem.size
     rows, values = {label: k for k, label in enumerate(problem.names)}, np.full(fitted.values.shape, np.nan)
+    ends = np.full((2, *values.shape), np.nan)
     for replicate, y in enumerate(fitted.y):
         try:
             given = estimator(*problem.design.as_given(y))
         except (ArithmeticError, RuntimeError, np.linalg.LinAlgError):
             continue
+        if isinstance(given, pd.DataFrame) and {"estimate", "lower", "upper"} <= set(given):
+            given = dict(zip(given.index, given[["estimate", "lower", "upper"]].to_numpy(), strict=True))
         if not hasattr(given, "items"):
             raise ModelError(f"The estimator '{name}' must return its estimates by name, not {given!r}.")
         for key, value in given.items():
@@ -77,10 +96,15 @@ def _rival(name: str, estimator: Callable[..., Any], fitted: Fitted) -> Floats:
             labels = labels_of(key, value.shape) if key not in rows else [key]
             if not set(labels) <= rows.keys():
                 raise ModelError(f"The estimator '{name}' returned '{key}', but the model has {quoted(rows)}.")
+            if key in rows and value.shape == (3,):
+                value, ends[:, replicate, rows[key]] = value[0], value[1:]
             if value.size != len(labels):
-                raise ModelError(f"The estimator '{name}' returned {value.size} values for '{key}', not one.")
+                raise ModelError(
+                    f"The estimator '{name}' returned {value.size} values for '{key}', not one. "
+                    "With an interval, return (estimate, lower, upper)."
+                )
             values[replicate, rows[labels[0]] : rows[labels[-1]] + 1] = np.ravel(value)
-    return np.where(np.isnan(values), with_quantities(problem, values[:, :size]), values)
+    return np.array([np.where(np.isnan(values), with_quantities(problem, values[:, :size]), values), *ends])
 
 
 class Sums:
@@ -146,6 +170,7 @@ class Tally:
         self.rivals = {name: Sums() for name in analysis.estimators}
         self.covered: dict[str, Any] = dict.fromkeys(analysis.methods, 0)
         self.rejected: Any = 0
+        self.rivals_covered = {name: np.full(len(names), np.nan) for name in analysis.estimators}
 
     def add(self, batch: Batch) -> None:
         self.count += len(batch.status)
@@ -156,6 +181,8 @@ class Tally:
         self.rejected += batch.rejected.sum(axis=1)
         for name, values in batch.rivals.items():
             self.rivals[name].add(values)
+            held = np.column_stack([self.rivals_covered[name], batch.rivals_covered[name]])
+            self.rivals_covered[name] = np.where(np.isnan(held).all(axis=1), np.nan, np.nansum(held, axis=1))
 
     def summary(self) -> pd.DataFrame:
         truth = self.analysis.truth
@@ -169,7 +196,7 @@ class Tally:
         columns["n_used"] = columns.pop("n_used")
         return pd.DataFrame(columns, self.names)
 
-    def _shares(self, name: str, hits: Ints, values: Floats) -> dict[str, Floats]:
+    def _shares(self, name: str, hits: Ints | Floats, values: Floats) -> dict[str, Floats]:
         share = np.where(np.isnan(values), np.nan, hits / self.count)
         return {name: share, f"{name}_mcse": np.sqrt(share * (1 - share) / self.count)}
 
@@ -177,4 +204,6 @@ class Tally:
         table = pd.DataFrame(
             {"truth": self.analysis.truth} | self.rivals[name].figures(self.analysis.truth), self.names
         )
+        if not np.isnan(hits := self.rivals_covered[name]).all():
+            table = table.assign(**self._shares("coverage", hits, self.analysis.truth))
         return table[table["n_used"] > 0] if table["n_used"].any() else table

@@ -17,7 +17,7 @@ from scipy import special
 from likelab.comparisons.checks.evidence import Case, Unavailable
 from likelab.comparisons.checks.influence import Outliers, outliers
 from likelab.comparisons.checks.simulation import BUDGET, replicate_cost, source_at_estimate
-from likelab.comparisons.checks.statistics import TWO_SIDED, Statistics, Test, standard_residuals
+from likelab.comparisons.checks.statistics import MOST_AXES, TWO_SIDED, Statistics, Test, standard_residuals
 from likelab.comparisons.checks.structure import Lag, lagged_response
 from likelab.comparisons.panels import panels_of
 from likelab.inference.estimation import route_for
@@ -122,7 +122,7 @@ def _calibrated(case: Case) -> Diagnosis:
         raise Unavailable("there are too few rows")
     problem, fitted = source.expanded, case.maximum.expanded
     cost = replicate_cost(case) * (100 if is_laborious(fitted.objective, fitted.solution) else 1)
-    cost += problem.design.n * problem.size**2 / 2
+    cost += problem.design.n * (problem.size**2 / 2 + 10 * min(len(problem.design.columns), MOST_AXES))
     cost += 60 * problem.cost if problem.linear else 60 * problem.term.residual_cost
     count = int(np.clip(BUDGET / cost, FEWEST, REPLICATES))
     if count * cost > 2 * BUDGET:

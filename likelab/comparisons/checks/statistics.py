@@ -115,9 +115,11 @@ def _trends(panel: Panel, mean: Floats, size: int) -> Iterator[tuple[str, Patter
         axes["the fitted mean"] = np.round(mean / (np.ptp(mean) or 1.0), 10)
     for name, axis in axes.items():
         if np.ptp(axis) > 0:
-            yield name, Pattern.smooth(axis, count), Pattern.smooth(axis, 2)
+            shapes = Pattern.smooth(axis, count)
+            yield name, shapes, Pattern(shapes.columns[:, :2])
     for name, codes in list(panel.factors.items())[:MOST_AXES]:
-        yield f"'{name}'", Pattern.grouped(codes), Pattern.grouped(codes)
+        groups = Pattern.grouped(codes)
+        yield f"'{name}'", groups, groups
 
 
 @dataclass(frozen=True)
