@@ -15,6 +15,7 @@ EXPECTED = {
     "flood_level": ("portpirie_gev", "5.2607"),
     "impedance_spectrum": (None, "microfarads"),
     "trend_in_a_series": (None, "rstar"),
+    "signal_on_background": (None, "unbinned: 20.3 events"),
     "logistic_regression": (None, "13.43"),
     "numpyro_model": ("puromycin", "posterior mean"),
 }
