@@ -184,3 +184,15 @@ def test_too_many_crossed_effects_are_refused():
     touched = np.column_stack([np.tile(chain, 2), len(chain) + np.append(chain, np.roll(chain, 1))])
     with pytest.raises(lk.ModelError, match="tied together"):
         Pattern.of(touched, np.repeat([0, 1], len(chain)))
+
+
+def test_a_known_group_is_predicted_at_its_effect_and_a_new_one_at_the_mean():
+    fit, lme4 = linear_fit("dyestuff"), answers("dyestuff")
+    table = lk.predict(fit, {"Batch": ["A", "unseen"]})
+    np.testing.assert_allclose(table["mean"], 1527.5 + np.array([lme4["first_effects_ml"][0]["(Intercept)"], 0]))
+    assert table.attrs["notes"] == ["The 'Batch' of 1 row(s) is new, so its effects are unknown."]
+    # The design is balanced, so the mean's exact interval is Kenward and Roger's.
+    exact = np.ptp(lme4["kenward_roger95"]["(Intercept)"])
+    assert 0.85 * exact < (table.upper - table.lower).iloc[1] < 1.25 * exact
+    widths = table.obs_upper - table.obs_lower
+    assert widths.iloc[1] > 1.2 * widths.iloc[0] > 1.2 * 2 * 1.96 * fit.estimate["sigma"]

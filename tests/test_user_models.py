@@ -146,11 +146,16 @@ def transformed_response(x, y=None):
     numpyro.sample("y", dist.Normal(numpyro.sample("m", dist.Normal(0, 1)), 1), obs=jnp.log(y))
 
 
+def test_a_hierarchy_is_integrated_out_whether_centred_or_not():
+    one, other = (lk.fit(lk.Model.from_numpyro(f), x=X, y=RISING) for f in (hierarchy, non_centred_hierarchy))
+    same = (X > 2)[:, None] == (X > 2)
+    exact = stats.multivariate_normal(cov=np.eye(N) + one.estimate["spread"] ** 2 * same).logpdf(RISING)
+    assert_allclose([one.loglik, other.loglik], exact, rtol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("program", "complaint"),
     [
-        (hierarchy, "'effect' is a latent effect"),
-        (non_centred_hierarchy, "'unit' is a latent effect"),
         (prior_from_data, "'m' is computed from y"),
         (transformed_response, "must observe y as it is given"),
     ],

@@ -7,7 +7,7 @@ from typing import Any
 
 from likelab.comparisons import report
 from likelab.comparisons.arguments import listed
-from likelab.comparisons.checks import assumptions, density, exact, posterior, simulation
+from likelab.comparisons.checks import assumptions, density, exact, integral, posterior, simulation
 from likelab.comparisons.checks.decision import decide
 from likelab.comparisons.checks.evidence import Case, Evidence, Unavailable
 from likelab.comparisons.outputs import report_format, strict_json, write_whole
@@ -111,6 +111,8 @@ def compare(
     with progress("Comparing", len(set(wanted)) + 1) as advance:
         exact.maximum(case, evidence)
         density.density(case, evidence)
+        integral.integral(case, evidence)
+        integral.restricted(case, evidence)
         for route in (route for route in ROUTES if route in wanted):
             advance(0, f"Comparing: the {route} route")
             try:

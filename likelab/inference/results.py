@@ -247,6 +247,7 @@ def fit_summary(fit: Fit) -> Summary:
         lines.append(f"{fit.model.noise} is {kind}; residual_sd, sqrt(RSS / (N - D)), is {number(fit.residual_sd)}")
     if math.isfinite(fit.chi2):
         lines.append(f"chi2: {number(fit.chi2)} on {fit.dof:,} degrees of freedom, p = {number(fit.pvalue, digits=3)}")
+    lines += fit.model.notes(fit.problem.design, fit.problem.parameters)
     lines += [f"latent values: integrated out {integral.term.method}" for integral in integrals_of(fit.fitted)]
     criteria = "" if fit.fitted.adjusted else f", AIC {number(fit.aic)}, BIC {number(fit.bic)}"
     criteria += ", restricted, so comparable only between fits with the same mean" * (fit.method == "reml")

@@ -17,7 +17,7 @@ from likelab.models.arrays import Array, Floats, Mask, float64, quietly
 from likelab.models.distributions.densities import log_density, support_ends
 from likelab.models.distributions.swaps import SWAPS
 from likelab.models.errors import ModelError
-from likelab.models.kinds.program import completed
+from likelab.models.kinds.programs.supports import completed
 from likelab.models.parameters import labels_of, quoted
 from likelab.models.tracing.parts import assemble, dismantle
 

@@ -141,10 +141,20 @@ def _solve_at(problem: _Searched, y: Response, anchor: Floats, of_mean: Mask) ->
     return dataclasses.replace(solution, error_root=error_root)
 
 
+def _searched(problem: Problem) -> _Searched:
+    return _Searched(*(getattr(problem, field.name) for field in dataclasses.fields(Problem)))
+
+
+def variance_parameters(problem: Problem, y: Response) -> Mask:
+    """Those that the mean does not depend on. Raises ``ModelError`` where REML does not apply."""
+    searched = _searched(problem)
+    return ~_mean_parameters(searched, y, searched.starts(y[:1])[0])[0]
+
+
 @quietly
 def solve(problem: Problem, y: Response) -> Solution:
     """Fit each row of ``y``. The mean's errors are those of generalised least squares at the estimated variances."""
-    searched = _Searched(*(getattr(problem, field.name) for field in dataclasses.fields(Problem)))
+    searched = _searched(problem)
     start = searched.starts(y[:1])[0]
     of_mean, is_linear = _mean_parameters(searched, y, start)
     if not of_mean.any():

@@ -27,6 +27,8 @@ TOLERANCE, CHEAP_TOLERANCE = 5e-4, 1e-5
 CHEAP_NODES, CHEAP_WORK = 201, 400_000
 # The log-likelihood itself may be off by this many times as much.
 VALUE_SHARE = 5.0
+# An error of fewer standard errors than this changes no conclusion.
+MATTERS = 0.1
 # Nodes go to the kernel this many at a time, so that all rules share one compilation.
 NODES_A_CALL = 32
 # Importance sampling takes this many independent batches, whose spread gives its own error.
@@ -109,8 +111,8 @@ class SampledError(NamedTuple):
     gaps: Floats
     errors: Floats
     """Their Monte Carlo errors."""
-    effective_batches: float
-    """The least, over the groups, of the number of batches that share the weight."""
+    is_usable: bool
+    """Whether in every group enough of the batches share the weight."""
 
     @property
     def shift(self) -> float:
@@ -149,4 +151,4 @@ def sampled_error(integral: Integral, seed: int = 0) -> SampledError:
     without = np.vstack([_total(values[:, own] - np.log(BATCHES - 1), slopes[:, own]) for own in kept])
     gaps = BATCHES * whole - (BATCHES - 1) * without.mean(axis=0) - np.append(*_own(term, *integral[1:]))
     effective = 1 / (special.softmax(values, axis=1) ** 2).sum(axis=1).max()
-    return SampledError(gaps, np.sqrt(BATCHES - 1) * without.std(axis=0), float(effective))
+    return SampledError(gaps, np.sqrt(BATCHES - 1) * without.std(axis=0), bool(effective > BATCHES / 4))

@@ -6,7 +6,7 @@ import numpy as np
 
 from likelab.inference.estimation import estimate
 from likelab.inference.fitted import Fitted
-from likelab.inference.integration.accuracy import BATCHES, integrals_of, rung_needed, sampled_error
+from likelab.inference.integration.accuracy import MATTERS, integrals_of, rung_needed, sampled_error
 from likelab.inference.resampling.replicates import Source
 from likelab.inference.solution import MAXIMA
 from likelab.models.advice import advice
@@ -14,8 +14,6 @@ from likelab.models.latent.parts import has_quadrature
 from likelab.models.problem import Problem
 from likelab.models.response import Response
 
-# An error of fewer standard errors than this changes no conclusion.
-MATTERS = 0.1
 PILOT_REPLICATES = 16
 
 
@@ -38,7 +36,7 @@ def refined_fit(problem: Problem, y: Response, route: str) -> tuple[Fitted, list
             continue
         error, opening = sampled_error(integral), f"The latent values were integrated out {integral.term.method}"
         remedy = f"Quote the fit with care, or use a model with fewer effects tied together. See {advice().compare}."
-        if error.effective_batches < BATCHES / 4:
+        if not error.is_usable:
             doubts.append(f"{opening}, which is too far from their distribution for its error to be measured. {remedy}")
         elif error.shift > MATTERS:
             doubts.append(

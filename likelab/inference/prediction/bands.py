@@ -14,6 +14,7 @@ from likelab.inference.covariances import covariance_root
 from likelab.inference.fitted import Fitted
 from likelab.inference.information.sandwich import Clustered
 from likelab.inference.optimise.constraints import Targets
+from likelab.inference.prediction.groups import group_bands, read_rows
 from likelab.inference.prediction.mean_curve import MeanCurve
 from likelab.inference.prediction.predictive import predictive_quantiles
 from likelab.inference.resampling.bootstrap import REPLICATES
@@ -22,7 +23,7 @@ from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.data import read_errors
 from likelab.models.design import Design, Predictors, columns_of
-from likelab.models.errors import DataError
+from likelab.models.errors import DataError, ModelError
 from likelab.models.limits import confidence, flag
 
 # A profile band costs a pass over the data for each point. Where that is too much, the delta method is close to it.
@@ -52,7 +53,8 @@ def predict(
     Parameters
     ----------
     x
-        In the form that ``fit`` was given. For a model with factors, a table that has their columns too.
+        In the form that ``fit`` was given. For a model with factors, a table that has their columns too. With random
+        effects, a group is a new one if its label is not a fitted one or its column is left out.
     level
         The bands' confidence level.
     covariance
@@ -84,6 +86,10 @@ def predict(
     [9.59]
     """
     fitted, problem, level = checked(fit).fitted, fit.problem, confidence(level)
+    if problem.model.effects(problem.design):
+        if covariance or simultaneous or part:
+            raise ModelError("With random effects, predict takes no covariance, simultaneous or part.")
+        return _by_group(fitted, x, level, yerr, seed)
     curve = MeanCurve(fitted, part)
     design = curve.problem.design
     points = design.x if x is None else design.new_predictors(x)
@@ -136,6 +142,22 @@ def predict(
     columns = {"mean": mean, "stderr": stderr, "lower": ends[:, 0], "upper": ends[:, 1]}
     table = pd.DataFrame(columns | {"obs_lower": new[:, 0], "obs_upper": new[:, 1]}, _index(design, points, len(mean)))
     table.attrs = {"method": method, "notes": design.date_notes}
+    return table
+
+
+def _by_group(fitted: Fitted, x: Any, level: float, yerr: Any, seed: int) -> pd.DataFrame:
+    design = fitted.problem.design
+    points = design.x if x is None else read_rows(fitted.problem, x)
+    design.check_paired("x", x, yerr)
+    errors = new_errors(design, yerr, design.at(points).n, x is None)
+    columns, notes = columns_of(points), design.date_notes
+    new = {name: int((columns[name] < 0).sum()) for name in fitted.problem.model.groupings()}
+    notes += [
+        f"The '{name}' of {count:,} row(s) is new, so its effects are unknown." for name, count in new.items() if count
+    ]
+    shown = {name: values for name, values in columns.items() if not new.get(name)}
+    table = pd.DataFrame(group_bands(fitted, points, errors, level, seed), _index(design, shown, len(errors)))
+    table.attrs = {"method": "simulation", "notes": notes}
     return table
 
 

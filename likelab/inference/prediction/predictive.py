@@ -28,14 +28,14 @@ def predictive_quantiles(fitted: Fitted, target: Problem, level: float, seed: in
     values = POOLED_VALUES if pooled else MOST_VALUES
     rng, count = generator(seed), int(np.clip(values // target.design.n, FEWEST_DRAWS, MOST_DRAWS))
     # A draw is NaN, and so sorts last, where its parameters are impossible at that row: as with a negative rate.
-    drawn = np.sort(sampled(target, _plausible_points(fitted, count, rng), rng).reshape(-1, rows), axis=0)
+    drawn = np.sort(sampled(target, plausible_points(fitted, count, rng), rng).reshape(-1, rows), axis=0)
     possible = (~np.isnan(drawn)).sum(axis=0)
     places = np.ceil(np.outer([(1 - level) / 2, (1 + level) / 2], possible)).astype(int) - 1
     ends = np.take_along_axis(drawn, places, axis=0)
     return np.where(possible >= LEAST_POSSIBLE * len(drawn), ends, np.nan).T
 
 
-def _plausible_points(fitted: Fitted, count: int, rng: np.random.Generator) -> Floats:
+def plausible_points(fitted: Fitted, count: int, rng: np.random.Generator) -> Floats:
     """Draw parameters in proportion to their likelihood, taking scales in logs, by importance resampling.
 
     For a location-scale or linear model, that gives the exact prediction interval.

@@ -272,6 +272,10 @@ class BaseModel:
         x: Any = design.x
         return [Effects(column, design.levels[column], x[column].astype(int), names) for column, names in self.varying]
 
+    def groupings(self) -> list[str]:
+        """The columns that only label random effects, and so may have new labels in a prediction."""
+        return list(dict.fromkeys(column for column, _ in self.varying if column not in self.copies.values()))
+
     def effect_labels(self, design: Design) -> pd.MultiIndex:
         """Those of the rows of ``fit.effects``."""
         return random_effects.labels_of_effects(self.effects(design))
@@ -452,6 +456,10 @@ class BaseModel:
     def priors(self, design: Design) -> dict[str, Any]:
         """The priors that the model brings with it."""
         return {}
+
+    def notes(self, design: Design, parameters: Parameters) -> list[str]:
+        """Lines for the printed fit, on how the model was read."""
+        return []
 
     def __repr__(self) -> str:
         fixed = ", ".join(f"{name}={np.round(value, 10)}" for name, value in self.fixed.items())

@@ -74,12 +74,43 @@ class Model(BaseModel):
         return LogpdfModel(f, start, sample, **options)
 
     @staticmethod
-    def from_numpyro(f: Function, start: Mapping[str, Any] | None = None, **options: Any) -> BaseModel:
-        """A model from a NumPyro program ``f(x, y=None)``. Its priors serve the posterior, and not the fit.
+    def from_numpyro(
+        f: Function, start: Mapping[str, Any] | None = None, *, latent: Sequence[str] | None = None, **options: Any
+    ) -> NumpyroModel:
+        """A model from a NumPyro program, whose priors serve the posterior and not the fit.
 
-        The search starts at the priors' medians unless ``start`` says otherwise. The options are those of ``Model``.
+        Parameters
+        ----------
+        f
+            Any program, whose arguments then go in ``.on(...)``; or ``f(x, y=None)``, for ``x=`` and ``y=``.
+        start
+            Where the search begins, by site. By default at the priors' medians.
+        latent
+            The sites to integrate out. By default those whose prior depends on another site, or that one scales.
+            Discrete sites are always summed out.
+        **options
+            Those of ``Model``.
+
+        Returns
+        -------
+        A model whose parameters are the other sample sites.
+
+        Raises
+        ------
+        ModelError
+            If ``f`` is no function, or ``start`` or ``latent`` does not go by name.
+
+        Examples
+        --------
+        >>> import numpyro
+        >>> def program(x, y=None):
+        ...     numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.HalfNormal())), obs=y)
+        >>> lk.fit(lk.Model.from_numpyro(program), y=[3, 5, 4]).estimate.round(6).to_dict()
+        {'rate': 4.0}
         """
-        return NumpyroModel(f, {} if start is None else start, **options)
+        if latent is None and isinstance(start, list | tuple) and all(isinstance(name, str) for name in start):
+            start, latent = None, start
+        return NumpyroModel(f, {} if start is None else start, latent, **options)
 
 
 class Curve(Model):

@@ -1,30 +1,34 @@
-"""An existing NumPyro program as a model: its sample sites are the parameters, and its priors are set aside."""
+"""An existing NumPyro program as a model: its sample sites are parameters or latent, and its priors are set aside."""
 
-from collections.abc import Mapping
+import copy
+import functools
+import inspect
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from numpyro import handlers
-from numpyro.distributions import Distribution, MaskedDistribution, biject_to, constraints
+import pandas as pd
+from numpyro.distributions import Distribution, constraints
 
-from likelab.models.arrays import Array, Floats, quietly
+from likelab.models.arrays import Array, float64
+from likelab.models.data import Data
 from likelab.models.design import Design
-from likelab.models.distributions.densities import support_ends
-from likelab.models.errors import ModelError
-from likelab.models.kinds.base import BaseModel, Function, arguments_of
+from likelab.models.errors import DataError, ModelError
+from likelab.models.kinds.base import BaseModel, Bound, Function, Parameters, arguments_of
+from likelab.models.kinds.basis import Basis
+from likelab.models.kinds.programs.likelihood import Likelihood, Observations
+from likelab.models.kinds.programs.running import Call, Message, own_part, peeled, stored
+from likelab.models.kinds.programs.supports import completed, free_part, from_line
+from likelab.models.kinds.programs.survey import Survey
+from likelab.models.limits import MAX_PARAMETERS, MAX_RESPONSES
 from likelab.models.parameters import Parameter, quoted
-from likelab.models.tracing.parts import dismantle, kinds
-from likelab.models.tracing.user_code import user_errors
+from likelab.models.response import Response
+from likelab.models.terms.protocol import Term
+from likelab.models.tracing.adapting import NotDifferentiable
 
-MEDIAN_DRAWS = 101
-EXTREME = 1e50
-# How far from the start the program is probed: the first of these at which it runs.
-REACHES = (0.5, 1e-3, 1e-6, 1e-12)
-# A site with this many elements is not tried as the spread of another.
-MOST_SPREADS = 16
-BOXES = (constraints.real, constraints.greater_than(0.0), constraints.less_than(0.0), constraints.interval(0.0, 1.0))
+# A deterministic site with more elements, such as a mean for each row, gets no rows in the tables.
+MOST_QUANTITIES = 12
 
 
 class Tempered(Distribution):
@@ -45,216 +49,238 @@ class Tempered(Distribution):
 
 
 class NumpyroModel(BaseModel):
-    """See ``Model.from_numpyro``. A simplex site is fitted through all its elements but the last."""
+    """See ``Model.from_numpyro``. Until ``on`` gives it arguments of its own, it is called as ``f(x, y)``."""
 
     def __init__(
-        self, f: Function, start: Mapping[str, Any], bounds: Mapping[str, Any] | None = None, **options: Any
+        self,
+        f: Function,
+        start: Mapping[str, Any],
+        latent: Iterable[str] | None = None,
+        bounds: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         self._begin(f, **options)
-        self._takes_y = "y" in arguments_of(f, 1)[0]
+        arguments_of(f, 0)
         if not hasattr(start, "keys") or not (bounds is None or hasattr(bounds, "keys")):
             raise ModelError("start and bounds go by name, as in start={'a': 1.0} and bounds={'a': (0, None)}.")
-        self._start, self._bounds = dict(start), {} if bounds is None else dict(bounds)
+        names = [latent] if isinstance(latent, str) else list(latent) if np.iterable(latent) else latent
+        if not (names is None or (isinstance(names, list) and all(isinstance(name, str) for name in names))):
+            raise ModelError(f"latent must be a list of sites' names, as in latent=['theta'], not {latent!r:.80}.")
+        self._start, self._bounds, self._latent = dict(start), {} if bounds is None else dict(bounds), names
+        self._call: Call | None = None
 
-    def _run(self, x: Any, y: Array, choose: Function) -> dict[str, Any]:
-        def unobserved(site: dict[str, Any]) -> Array:
-            return choose(site) if site["type"] == "sample" and not site["is_observed"] else None
+    @float64
+    def on(self, *args: Any, **kwargs: Any) -> Bound:  # type: ignore[override]
+        """This program bound to the arguments that ``MCMC.run`` would get.
 
-        program = handlers.trace(handlers.substitute(handlers.seed(self.function, 0), substitute_fn=unobserved))
-        sites = program.get_trace(x, y=y) if self._takes_y else program.get_trace(x, y)
-        if learned := [name for name, site in sites.items() if site["type"] == "param"]:
-            raise ModelError(f"{quoted(learned)} must be declared with numpyro.sample, not numpyro.param.")
-        return {name: site for name, site in sites.items() if site["type"] == "sample"}
+        Parameters
+        ----------
+        *args, **kwargs
+            The program's own. Its observed sites are the data. A program ``f(x, y)`` may instead be given the
+            arguments of ``fit``, such as ``data=`` with columns' names, or ``censored=``.
 
-    def _start_on_line(self, site: dict[str, Any]) -> Floats:
-        """The site's stated start as a point of the real line; 0 where there is none inside the support."""
-        middle = _from_line(site, 0.0)
-        try:
-            value = completed(np.asarray(self._start[site["name"]], float), site["fn"])
-            position = np.asarray(biject_to(site["fn"].support).inv(jnp.broadcast_to(value, middle.shape)))
-        except (KeyError, TypeError, ValueError):
-            return np.zeros(_line_shape(site))
-        return np.where(np.isfinite(position), position, 0.0)
+        Returns
+        -------
+        The bound model, for ``fit``, ``select`` or ``study``.
 
-    def _near_start(self, offset: float) -> Function:
-        return lambda site: _from_line(site, self._start_on_line(site) + offset)
+        Raises
+        ------
+        ModelError
+            If the program fails on these arguments, or observes nothing.
+        DataError
+            If an observed value is not finite.
 
-    def _typical_value(self, site: dict[str, Any]) -> Array:
-        return self._near_start(0.0)(site) if site["name"] in self._start else _prior_median(site)
-
-    def _runs(self, x: Any, y: Array, choose: Function) -> bool:
-        """Whether the observations have a distribution at these values; on calendar years, ``exp(b * x)`` overflows."""
-        try:
-            sites = self._run(x, y, choose)
-        except ModelError:
-            raise
-        except ValueError:
-            return False
-        arrays = [array for site in sites.values() if site["is_observed"] for array in _arrays_of(site["fn"])]
-        return not any(np.isnan(array).any() or (np.ndim(array) and np.isinf(array).any()) for array in arrays)
-
-    def _latent_sites(self, design: Design) -> dict[str, Any]:
-        x, y = jax.tree.map(jnp.asarray, design.x), _stand_in_response(design.n)
-        with user_errors("The NumPyro program"):
-            reach = next((reach for reach in REACHES if self._runs(x, y, self._near_start(reach))), REACHES[-1])
-            base, other_values, other_y = (
-                self._run(x, response, self._near_start(offset * reach))
-                for response, offset in ((y, 0.74), (y, 0.42), (y**2, 0.74))
-            )
-            typical = self._typical_value if self._runs(x, y, self._typical_value) else self._near_start(0.0)
-            sites = {name: site for name, site in self._run(x, y, typical).items() if not site["is_observed"]}
-        if tainted := [name for name, site in base.items() if not _same_law(site["fn"], other_y[name]["fn"])]:
-            raise ModelError(
-                f"The distribution of {quoted(tainted)} is computed from y, which may appear only in obs=y. "
-                "Write a prior's constants as numbers, and pass earlier values of y as a column of x."
-            )
-        effects = [
-            name
-            for name, site in sites.items()
-            if not _same_law(base[name]["fn"], other_values[name]["fn"])
-            or (design.n > 9 and np.shape(site["value"]) == (design.n,))
-        ]
-        if effects := effects or self._non_centred_effects(x, y, sites, reach):
-            raise ModelError(
-                f"{quoted(effects)} is a latent effect: it has a value for each row, or a prior or a spread that "
-                "depends on other parameters. Maximising over it is not maximum likelihood. "
-                "Integrate it out, or sample with NumPyro."
-            )
-        return sites
-
-    def _non_centred_effects(self, x: Any, y: Array, sites: dict[str, Any], size: float) -> list[str]:
-        """The array sites whose spread is another site, as in ``spread * unit[group]``.
-
-        Stretching such a site changes the rows' distributions just as that other site can. Bending it does not.
+        Examples
+        --------
+        >>> import numpyro
+        >>> def program(exposure, events):
+        ...     numpyro.sample("events", dist.Poisson(numpyro.sample("rate", dist.HalfNormal()) * exposure), obs=events)
+        >>> lk.fit(lk.Model.from_numpyro(program).on(np.array([1.0, 3.0]), np.array([2, 4]))).estimate.round(6).item()
+        1.5
         """
-        rng = np.random.default_rng(0)
-        home = {
-            name: self._start_on_line(site) + size * rng.uniform(0.2, 1, _line_shape(site))
-            for name, site in sites.items()
-        }
+        if not args and kwargs.keys() <= Data.__annotations__.keys() and not self._takes(kwargs):
+            return super().on(**kwargs)
+        if self.copies or self.varying:
+            raise ModelError(
+                "by and random take columns of data=. A program with its own arguments has its own plates."
+            )
+        try:
+            survey = Survey(Call(self.function, *stored((args, kwargs))), self._start)
+        except NotDifferentiable:
+            # A NumPy array cannot be indexed by a site's value, or by the turn of a scan.
+            survey = Survey(Call(self.function, *stored((args, kwargs), as_jax=True)), self._start)
+        if not survey.observed and not survey.factors:
+            if not args and kwargs.keys() <= Data.__annotations__.keys():
+                return super().on(**kwargs)
+            raise ModelError(
+                f"The program observes nothing with these arguments; its sites are {quoted(survey.roles)}. Pass the "
+                "data for obs=. A study needs data of the right shape too, though it does not use their values."
+            )
+        model = copy.copy(self)
+        model._call = survey.call
+        model.quantities = model._deterministic(survey) | self.quantities
+        return Bound(model, *_data_of(survey))
 
-        def observed(positions: dict[str, Floats]) -> Floats:
-            with user_errors("The NumPyro program"):
-                ran = self._run(x, y, lambda site: _from_line(site, positions[site["name"]]))
-            arrays = [array for site in ran.values() if site["is_observed"] for array in _arrays_of(site["fn"])]
-            return np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
+    def _takes(self, kwargs: Mapping[str, Any]) -> bool:
+        try:
+            inspect.signature(self.function).bind(**kwargs)
+        except TypeError:
+            return False
+        return not any(isinstance(value, str) for value in kwargs.values())
 
-        @quietly
-        def response(name: str, direction: Floats) -> Floats:
-            step = 1e-5 * min(1.0, 100 * size) * (direction / np.abs(direction).max()).reshape(home[name].shape)
-            return observed(home | {name: home[name] + step}) - observed(home | {name: home[name] - step})
+    def _call_with(self, x: Any, y: Array) -> Call:
+        names, needed, _ = arguments_of(self.function, 1)
+        if len(needed) > 1:
+            raise ModelError("A program with arguments other than x and y takes them in from_numpyro(f).on(...).")
+        return Call(self.function, (x,), {"y": y}) if "y" in names else Call(self.function, (x, y), {})
 
-        found = []
-        for name, unit in home.items():
-            spreads = [other for other, value in home.items() if value.size < min(unit.size, MOST_SPREADS)]
-            if not spreads or not np.isinf(support_ends(sites[name]["fn"].support)).all():
-                continue
-            stretched, bent = response(name, unit), response(name, unit**2)
-            for other in spreads:
-                reach = np.column_stack([response(other, axis) for axis in np.eye(home[other].size)])
-                if _in_span(stretched, reach) and not _in_span(bent, reach):
-                    found.append(name)
-                    break
-        return found
+    def _survey(self, design: Design) -> Survey:
+        if self._call is not None:
+            return Survey(self._call, self._start)
+        x, y = stored(design.users_x(design.x), as_jax=True), _stand_in_response(design)
+        survey = Survey(self._call_with(x, y), self._start)
+        if len(survey.observed) != 1 or survey.factors or survey.named("discrete"):
+            raise ModelError(
+                f"With x= and y=, the program must have one observed site, with obs=y, and no factor or discrete site; "
+                f"it has {quoted(survey.named('observed', 'factor', 'discrete'))}. Use from_numpyro(f).on(...)."
+            )
+        site = survey.middle[survey.observed[0]]
+        if not np.array_equal(site.value, y) or site.scale is not None or peeled(site.fn)[1] is not True:
+            raise ModelError(
+                f"With x= and y=, the site '{survey.observed[0]}' must observe y as it is given, with no scale or "
+                "mask. Use from_numpyro(f).on(...)."
+            )
+        if tainted := survey.changes(survey.with_other_call(self._call_with(x, y**2))):
+            raise ModelError(
+                f"The distribution of {quoted(tainted)} is computed from y, which with x= and y= may appear only in "
+                "obs=y. Use from_numpyro(f).on(...)."
+            )
+        return survey
+
+    def _free_sites(self, survey: Survey) -> list[str]:
+        """The continuous sites that are not integrated out."""
+        sites, dependent = survey.named("continuous"), survey.dependent()
+        if unknown := [name for name in self._latent or () if name not in survey.origin]:
+            raise ModelError(f"latent names {quoted(unknown)}, but the sample sites are {quoted(survey.origin)}.")
+        latent = [*dependent, *survey.scaled()] if self._latent is None else self._latent
+        return [name for name in sites if name not in latent]
 
     def parameters(self, design: Design) -> list[Parameter]:
         self._refuse_yerr(design)
-        sites = self._latent_sites(design)
-        if unknown := [name for name in self._start | self._bounds if name not in sites]:
-            raise ModelError(f"start or bounds names {quoted(unknown)}, but the sample sites are {quoted(sites)}.")
+        survey = self._survey(design)
+        names = self._free_sites(survey)
+        if unknown := [name for name in self._start | self._bounds if name not in names]:
+            raise ModelError(
+                f"start or bounds names {quoted(unknown)}, but the sample sites that are fitted are {quoted(names)}."
+            )
+        sizes = {name: survey.origin[name].size for name in names if name not in self.fixed}
+        if sum(sizes.values()) > min(design.sample_size, MAX_PARAMETERS) and max(sizes.values()) > 1:
+            largest = max(sizes, key=sizes.__getitem__)
+            raise ModelError(
+                f"'{largest}' has {sizes[largest]:,} elements, which makes {sum(sizes.values()):,} parameters for "
+                f"{design.sample_size:,} observations, and the limit is the lesser of that and {MAX_PARAMETERS}. Its "
+                f"prior depends on no other site; to integrate it out all the same, give latent=['{largest}']."
+            )
         found = []
-        for name, site in sites.items():
-            value, (low, high) = np.asarray(site["value"]), support_ends(site["fn"].support)
-            if _is_simplex(site["fn"]):
-                value, low, high = value[..., :-1], 0.0, 1.0
+        for name, typical in survey.typical(names).items():
+            value, low, high = free_part(name, np.asarray(typical), survey.middle[name].fn)
             own_low, own_high = self._bounds.get(name, (None, None))
             low, high = low if own_low is None else own_low, high if own_high is None else own_high
             found.append(Parameter.checked(name, self._start.get(name, np.clip(value, low, high)), (low, high)))
         return found
 
-    def priors(self, design: Design) -> dict[str, Any]:
+    def _deterministic(self, survey: Survey) -> dict[str, Function]:
+        """The small deterministic sites that depend on the parameters alone."""
+        free = self._free_sites(survey)
+        runs = survey.moving(survey.origin.keys() - set(free)), survey.with_other_data()
+        others = {name for run in runs for name in survey.changes(run, "value")}
         return {
-            name: site["fn"] if site["scale"] is None else Tempered(site["fn"], site["scale"])
-            for name, site in self._latent_sites(design).items()
+            name: functools.partial(_quantity, survey.call, {own: survey.roles[own] for own in survey.origin}, name)
+            for name in survey.named("deterministic")
+            if name not in others and math.prod(survey.roles[name].shape) <= MOST_QUANTITIES
         }
 
+    def priors(self, design: Design) -> dict[str, Any]:
+        survey = self._survey(design)
+        sites = {name: survey.middle[name] for name in survey.named("continuous") if name not in survey.dependent()}
+        return {name: site.fn if site.scale is None else Tempered(site.fn, site.scale) for name, site in sites.items()}
+
     def observe(self, x: Any, values: Mapping[str, Array], n: int) -> Any:
-        y = _stand_in_response(n)
-        sites = self._run(x, y, lambda site: completed(values[site["name"]], site["fn"]))
-        observed = {name: site for name, site in sites.items() if site["is_observed"]}
-        if len(observed) != 1:
-            raise ModelError(f"The program must have one observed site, with obs=y; it has {quoted(observed)}.")
-        ((name, site),) = observed.items()
-        if (
-            site["value"] is not y
-            or site["scale"] is not None
-            or MaskedDistribution in kinds(dismantle(site["fn"], []))
-        ):
-            raise ModelError(
-                f"The site '{name}' must observe y as it is given, with no scale or mask. "
-                "Transform y, or drop rows, before the fit."
-            )
-        return site["fn"]
+        def choose(message: Message) -> Array:
+            return None if message["is_observed"] else completed(values[message["name"]], message["fn"])
+
+        messages = self._call_with(x, _stand_in_response(Design(n))).messages(choose)
+        return next(message["fn"] for message in messages.values() if message.get("is_observed"))
+
+    def _likelihood(self, design: Design, parameters: Parameters) -> Likelihood:
+        starts = {parameter.name: parameter.start for parameter in parameters.layout.parameters}
+        return Likelihood(self._survey(design), starts, parameters.fixed)
+
+    def term(self, design: Design, parameters: Parameters, basis: Basis | None = None, baseline: Any = 0.0) -> Term:
+        if self._call is not None:
+            return self._likelihood(design, parameters).term(design)
+        roles, opened = self._call_with(stored(design.users_x(design.x), True), _stand_in_response(design)).outline()
+        known = {(own.copy_of or (own.name,))[0] for own in parameters.everything.parameters}
+        if not opened and all(name in known for name, role in roles.items() if role.kind == "continuous"):
+            return super().term(design, parameters)
+        if self.copies or self.varying or design.counts is not None or design.cluster is not None:
+            raise ModelError("A program with latent sites or a solver takes no by, random, counts or cluster.")
+        likelihood = self._likelihood(design, parameters)
+        return likelihood.term(design, is_plain=True)
+
+    @float64
+    def effect_labels(self, design: Design) -> pd.MultiIndex:
+        if self.varying:
+            return super().effect_labels(design)
+        likelihood = self._likelihood(design, self.parameters_on(design))
+        pairs = [
+            (name, index[0] if len(index) == 1 else ",".join(map(str, index)))
+            for name in likelihood.effects()
+            for index in np.ndindex(likelihood.roles[name].shape)
+        ]
+        return pd.MultiIndex.from_tuples(pairs, names=["effect", "level"])
+
+    @float64
+    def notes(self, design: Design, parameters: Parameters) -> list[str]:
+        call = self._call or self._call_with(stored(design.users_x(design.x), True), _stand_in_response(design))
+        roles, known = call.outline()[0], {(own.copy_of or (own.name,))[0] for own in parameters.everything.parameters}
+        hidden = [name for name, role in roles.items() if role.kind in ("continuous", "discrete") and name not in known]
+        if not hidden:
+            return ["priors: left out of the fit; the posterior uses them"]
+        return [f"sites: {quoted(hidden)} integrated out; the other priors are left out of the fit"]
+
+    def _title(self) -> str:
+        return f"Model({getattr(self.function, '__name__', 'program')})"
 
 
-def _stand_in_response(n: int) -> Array:
+def _stand_in_response(design: Design) -> Array:
     """The program's distributions are checked not to depend on y, so any values serve."""
-    return np.linspace(0.25, 0.75, n)
+    return np.linspace(0.25, 0.75, design.n).reshape(design.y_shape)
 
 
-def completed(value: Array, prior: Any) -> Array:
-    """A parameter's value as its prior takes it: a simplex gets its last element back."""
-    if not _is_simplex(prior):
-        return value
-    return jnp.concatenate([value, 1 - jnp.sum(value, axis=-1, keepdims=True)], axis=-1)
+def _quantity(call: Call, roles: Mapping[str, Any], site: str, /, **values: Array) -> Array:
+    def choose(message: Message) -> Array:
+        name, prior = message["name"], message["fn"]
+        if message["is_observed"]:
+            return None
+        if name in values:
+            return completed(own_part(message, values[name]), prior)
+        return from_line(prior, own_part(message, np.zeros(roles[name].line_shape)))
+
+    return call.run(choose)[site].value
 
 
-def _is_simplex(prior: Any) -> bool:
-    return prior.support is constraints.simplex
-
-
-def _prior_median(site: dict[str, Any]) -> Array:
-    """The prior's median, where it can be drawn from."""
-    prior, fallback = site["fn"], _from_line(site, 0.0)
-    if _is_simplex(prior):
-        return fallback
-    try:
-        draws = prior.sample(jax.random.key(0), (MEDIAN_DRAWS, *site["kwargs"]["sample_shape"]))
-    except NotImplementedError:
-        return fallback
-    # The median of a very vague prior, such as Gamma(0.001, 0.001), is no place to start.
-    median = np.median(draws, axis=0)
-    return np.where((np.abs(median) > 1 / EXTREME) & (np.abs(median) < EXTREME), median, fallback)
-
-
-def _from_line(site: dict[str, Any], position: float | Floats) -> Array:
-    """The value in the site's support that a point of the real line maps to."""
-    prior = site["fn"]
-    support = getattr(prior.support, "base_constraint", prior.support)
-    if not _is_simplex(prior) and not isinstance(support, tuple(map(type, BOXES))):
-        raise ModelError(f"'{site['name']}' takes values in {support}; only ranges of real numbers can be fitted.")
-    return biject_to(prior.support)(jnp.full(_line_shape(site), position))
-
-
-def _line_shape(site: dict[str, Any]) -> tuple[int, ...]:
-    return biject_to(site["fn"].support).inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"]))
-
-
-def _arrays_of(law: Any) -> list[Array]:
-    arrays: list[Array] = []
-    dismantle(law, arrays)
-    return arrays
-
-
-def _same_law(one: Any, other: Any) -> bool:
-    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(_arrays_of(one), _arrays_of(other), strict=True))
-
-
-def _in_span(vector: Floats, columns: Floats) -> bool:
-    """Each row counts alike, so that a few huge ones cannot decide."""
-    rows = np.column_stack([vector, columns])
-    sizes = np.abs(rows).max(axis=1)
-    usable = np.isfinite(sizes) & (sizes > 0)
-    rows = rows[usable] / sizes[usable, None]
-    left = rows[:, 0] - rows[:, 1:] @ np.linalg.lstsq(rows[:, 1:], rows[:, 0])[0]
-    return bool(np.linalg.norm(left) <= 1e-6 * np.linalg.norm(rows[:, 0]))
+def _data_of(survey: Survey) -> tuple[Design, Response]:
+    if not survey.observed:
+        # Factors hold their own data, so their largest array says how many observations there are.
+        sizes = [np.size(getattr(leaf, "values", leaf)) for leaf in (*survey.call.args, *survey.call.kwargs.values())]
+        count = max([*sizes, sum(np.size(survey.middle[name].fn.log_prob(np.zeros(0))) for name in survey.factors)])
+        return Design(count, y_name=" and ".join(survey.factors)), Response(np.zeros(count))
+    y, name = Observations(survey).flat(survey.data, np), " and ".join(survey.observed[:3])
+    name += f" and {len(survey.observed) - 3:,} more sites" if survey.observed[3:] else ""
+    if not y.size:
+        raise DataError(f"'{name}' is empty or wholly masked: there is nothing to fit.")
+    shape = survey.roles[survey.observed[0]].shape
+    is_table = len(survey.observed) == 1 and len(shape) == 2 and 1 < shape[1] <= MAX_RESPONSES
+    responses = tuple(f"{name}[{k}]" for k in range(shape[1])) if is_table and y.size == math.prod(shape) else ()
+    return Design(y.size, y_name=name, responses=responses), Response(y)

@@ -188,6 +188,13 @@ class Regression(BaseModel):
         terms = self._random_terms(design)
         return [Effects(term.grouping, term.levels, term.codes, tuple(term.effects)) for term in terms]
 
+    def groupings(self) -> list[str]:
+        formula = self.formula
+        products = [*formula.terms, formula.offsets, *(term for bar in formula.bars for term in bar.effects)]
+        others = {own for term in products for name in term for own in formula.variables[name].columns}
+        columns = (formula.variables[name].columns[0] for bar in formula.bars for name in bar.grouping)
+        return [name for name in dict.fromkeys(columns) if name not in {*others, *self.copies.values()}]
+
     def _spreads(self, design: Design) -> list[Parameter]:
         """The sds and correlations of the random effects."""
         effects = self.effects(design)

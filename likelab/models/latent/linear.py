@@ -16,7 +16,7 @@ import numpyro.distributions as dist
 
 from likelab.models.arrays import Array, Floats, pytree
 from likelab.models.latent.algebra import Factored, product
-from likelab.models.latent.marginal import Marginal, Mode
+from likelab.models.latent.marginal import Marginal, Mode, Prior
 from likelab.models.latent.pattern import Pattern
 from likelab.models.response import Response
 from likelab.models.terms.derivatives import along
@@ -69,8 +69,8 @@ class LinearMarginal(Marginal):
         trace -= (model.curvature.inverse * (pattern.gram(weighted, weighted) + product(cross, cross.mT))).sum((1, 2))
         return self._mode(model, truth.mean).height - model.curvature.half_log_determinant - trace / 2
 
-    def mean(self, z: Array) -> Array:
-        return self.conditional.mean(z)
+    def average(self, z: Array, latent: Array, known: Array) -> Array:
+        return self.given(latent * known).mean(z)
 
     def conditional_draw(self, z: Array, y: Response, key: Array) -> Array:
         return self.mode(z, y).at(jax.random.normal(key, (1, *self.pattern.shape)))[0]
@@ -99,12 +99,12 @@ class LinearMarginal(Marginal):
         return None
 
 
-def integrated(term: Any, pattern: Pattern, start: Floats, effects: Traced, sampler: Traced | None = None) -> Marginal:
+def integrated(term: Any, pattern: Pattern, start: Floats, effects: Traced, prior: Prior | None = None) -> Marginal:
     """``term`` with its last block, which holds Q latent values, integrated out. ``start`` has the other blocks."""
     # A traced function takes the blocks and then what is given, so the last block can pass from one to the other.
     conditional = dataclasses.replace(term, shapes=term.shapes[:-1], given=(np.zeros(term.shapes[-1]), *term.given))
-    fields = conditional.shapes, term.observations, pattern.shape[0], conditional, pattern, effects, sampler
-    return LinearMarginal(*fields) if _is_linear(Marginal(*fields), start) else Marginal(*fields)
+    fields = conditional.shapes, term.observations, pattern.shape[0], conditional, pattern, effects, prior
+    return LinearMarginal(*fields) if prior is None and _is_linear(Marginal(*fields), start) else Marginal(*fields)
 
 
 @jax.jit

@@ -56,6 +56,15 @@ class Mode(NamedTuple):
         return self.centre + steps.transpose(2, 0, 1)
 
 
+class Prior(NamedTuple):
+    """For latent values that are not standard normal. Both take the blocks and the latent values."""
+
+    log_ratios: Traced
+    """The logs of their densities over the normal one, which count as further units of the conditional term."""
+    sampler: Traced | None
+    """It takes a key too, and replaces standard normal values by a draw."""
+
+
 @pytree
 class Marginal(Term):
     """Each group is a unit. The latent values are standard normal, so that an sd of 0 is an ordinary point."""
@@ -65,9 +74,7 @@ class Marginal(Term):
     pattern: Pattern
     effects: Traced
     """From the blocks and the latent values to what the user knows them as."""
-    sampler: Traced | None = None
-    """From the blocks and a key to latent values that are not standard normal. ``conditional`` then has further units,
-    for the log of their density's ratio to the normal one."""
+    prior: Prior | None = None
     rung: int = static(default=0)
     """The rule's place on the ladder."""
 
@@ -76,7 +83,11 @@ class Marginal(Term):
         return dataclasses.replace(self.conditional, given=(latent, *self.conditional.given[1:]))
 
     def _rows(self, z: Array, y: Response) -> Callable[[Array], Array]:
-        return lambda u: self.given(self.pattern.flat(u)).loglik(z, dataclasses.replace(y, weights=None))
+        def rows(u: Array) -> Array:
+            own = self.given(latent := self.pattern.flat(u)).loglik(z, dataclasses.replace(y, weights=None))
+            return own if self.prior is None else jnp.append(own, self.prior.log_ratios(self.blocks(z), latent))
+
+        return rows
 
     def height(self, z: Array, y: Response, u: Array) -> Array:
         """``h(u)`` for each group."""
@@ -160,25 +171,28 @@ class Marginal(Term):
         nodes, log_weights = gauss_hermite(self.nodes, self.pattern.shape[1])
         return logsumexp(self.log_integrand(z, y, nodes[:, None]) + log_weights[:, None], axis=0)
 
-    def _given_fresh(self, z: Array, key: Array) -> Any:
-        key = jax.random.fold_in(key, 2)
-        if self.sampler is not None:
-            return self.given(self.sampler(self.blocks(z), key))
-        return self.given(jax.random.normal(key, self.pattern.places.shape))
-
     def draw(self, z: Array, key: Array) -> Array:
-        return self._given_fresh(z, key).draw(z, key)
+        keys = jax.random.split(jax.random.fold_in(key, 2), 3)
+        latent = jax.random.normal(keys[0], self.pattern.places.shape)
+        if self.prior is not None:
+            if self.prior.sampler is None:
+                raise NotImplementedError
+            latent = self.prior.sampler(self.blocks(z), latent, keys[1])
+        return self.given(latent).draw(z, keys[2])
 
     def record(self, values: Array, key: Array) -> Response:
         return self.conditional.record(values, key)
 
     def mean(self, z: Array) -> Array:
-        """The average over the latent values, which in a nonlinear model is not the mean at their centre."""
-        if self.sampler is not None or self.pattern.width > len(MEAN_NODES):
+        return self.average(z, np.zeros(len(self.pattern.places)), False)
+
+    def average(self, z: Array, latent: Array, known: Array) -> Array:
+        """The mean over the latent values that are not known. In a nonlinear model it is not that at their centre."""
+        if self.prior is not None or self.pattern.width > len(MEAN_NODES):
             raise NotImplementedError
         nodes, log_weights = gauss_hermite(MEAN_NODES[self.pattern.width - 1], self.pattern.width)
         weights, colour = np.exp(log_weights - (nodes**2).sum(axis=1) / 2), self.pattern.flat(self.pattern.colours)
-        means = self._over_nodes(lambda node: self.given(node[colour]).mean(z), nodes)
+        means = self._over_nodes(lambda node: self.given(jnp.where(known, latent, node[colour])).mean(z), nodes)
         return jnp.where((weights < 1e-9)[:, None] & ~jnp.isfinite(means), 0.0, means).T @ weights
 
     def conditional_draw(self, z: Array, y: Response, key: Array) -> Array:
@@ -243,4 +257,6 @@ class Marginal(Term):
     def obstacle(self, need: str) -> str | None:
         if need == "expectation":
             return "expectations over a group's rows have a closed form only where they and the effects are Gaussian"
+        if self.prior is not None and self.prior.sampler is None:
+            return "the latent values cannot be drawn from their prior"
         return self.conditional.obstacle(need)

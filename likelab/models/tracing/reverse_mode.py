@@ -47,7 +47,7 @@ def without_rules(function: Callable[[Any], Array], parameters: Any) -> Array:
     It is NaN where a loop does not end, as ``odeint``'s does not at absurd values.
     """
     closed = jax.make_jaxpr(function)(parameters)
-    return _run(closed.jaxpr, closed.consts, *jax.tree.leaves(parameters))[0]
+    return run_opened(closed.jaxpr, closed.consts, *jax.tree.leaves(parameters))[0]
 
 
 def agrees_with_rules(traced: Traced, data: list[Array], parameters: list[Array]) -> bool:
@@ -74,7 +74,7 @@ def _gaps(traced: Traced, data: list[Array], parameters: list[Array]) -> list[tu
     ]
 
 
-def _run(jaxpr: Any, captured: Sequence[Array], *args: Array) -> list[Array]:
+def run_opened(jaxpr: Any, captured: Sequence[Array], *args: Array) -> list[Array]:
     values = jaxprs.Values(jaxpr, captured, args)
     for equation in jaxpr.eqns:
         name, settings, inputs = equation.primitive.name, equation.params, values.read(equation.invars)
@@ -96,7 +96,7 @@ def _run(jaxpr: Any, captured: Sequence[Array], *args: Array) -> list[Array]:
 
 
 def _closed(part: Any) -> Any:
-    return functools.partial(_run, part.jaxpr, part.consts)
+    return functools.partial(run_opened, part.jaxpr, part.consts)
 
 
 def _limited_loop(
