@@ -6,10 +6,15 @@ import mpmath as mp
 import numpy as np
 
 
-def with_derivatives(function, at):
-    """The slope is by reverse mode, where a NaN that a mask hides would show. Nothing is worth compiling."""
-    with jax.enable_x64(True), jax.disable_jit():
-        return np.array([function(jnp.asarray(at)), *jax.jvp(jax.jacrev(function), (at,), (1.0,))])
+def with_derivatives(function, at, compiled=False):
+    """The slope is by reverse mode, where a NaN that a mask hides would show. Only arrays are worth compiling."""
+
+    def all_three(point):
+        return function(jnp.asarray(point)), *jax.jvp(jax.jacrev(function), (point,), (1.0,))
+
+    with jax.enable_x64(True), jax.disable_jit(not compiled):
+        run = jax.jit(all_three, compiler_options={"xla_backend_optimization_level": 0}) if compiled else all_three
+        return np.array(run(at))
 
 
 def exactly(function, at):

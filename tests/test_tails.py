@@ -68,7 +68,7 @@ WINDOWS = {
 def test_a_window_keeps_its_digits_and_derivatives(name):
     family, chance, at, windows = WINDOWS[name]
     low, high = np.array(windows, float).T
-    ours = with_derivatives(lambda point: log_between(swapped(family(point)), low, high), at)
+    ours = with_derivatives(lambda point: log_between(swapped(family(point)), low, high), at, compiled=True)
     right = [exactly(lambda point, w=window: mp.log(chance(point, *map(mp.mpf, w))), at) for window in windows]
     np.testing.assert_allclose(ours.T, right, rtol=1e-9, atol=1e-11)
 
@@ -79,6 +79,6 @@ def test_an_empty_window_is_impossible_and_harms_no_other_row():
     def rows(rate):
         return log_between(dist.Exponential(rate), low, high)
 
-    ours = with_derivatives(lambda rate: jnp.append(rows(rate), rows(rate)[-1]), 3.0)
+    ours = with_derivatives(lambda rate: jnp.append(rows(rate), rows(rate)[-1]), 3.0, compiled=True)
     np.testing.assert_array_equal(ours[0, :4], -INF)
     np.testing.assert_allclose(ours[:, -1], [-3, -1, 0])
