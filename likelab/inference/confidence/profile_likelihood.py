@@ -12,7 +12,6 @@ import numpy as np
 from likelab.inference.confidence import linear_rstar, rstar
 from likelab.inference.confidence.pivots import normal_quantile
 from likelab.inference.optimise import chord, diagnosis
-from likelab.inference.optimise.candidates import possible_point
 from likelab.inference.optimise.constraints import (
     NEAR_ENOUGH,
     Targets,
@@ -23,6 +22,7 @@ from likelab.inference.optimise.constraints import (
     pivots,
     placed,
 )
+from likelab.inference.optimise.multistart.candidates import possible_point
 from likelab.inference.optimise.newton import GAIN_BESIDE_BOUND, Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.search import starts

@@ -46,10 +46,14 @@ class _State(NamedTuple):
     converged: Array
 
 
-def suits(objective: Objective) -> bool:
+def can_take(objective: Objective) -> bool:
     problem = objective.problem
-    small = 0 < problem.size - problem.free_noise <= MOST_COORDINATES and problem.precision == EPS
-    return small and len(objective.source) >= FEWEST_MEMBERS and objective.penalty is None
+    small = 0 < problem.size - problem.free_noise <= MOST_COORDINATES
+    return small and problem.precision == EPS and objective.penalty is None
+
+
+def suits(objective: Objective) -> bool:
+    return can_take(objective) and len(objective.source) >= FEWEST_MEMBERS
 
 
 def _derivative(function: Callable[..., Any], position: int, direction: Array) -> Callable[..., Any]:

@@ -1,10 +1,10 @@
-"""Climbing a batch by the quickest means that it allows: the compiled loop first, and the solver for what is left."""
+"""From a start to the maximum that it leads to: by the compiled loop first, and by the solver for what is left."""
 
 from typing import Any
 
 import numpy as np
 
-from likelab.inference.optimise.compiled_loop import MOST_COORDINATES, levenberg_marquardt, suits
+from likelab.inference.optimise.compiled_loop import can_take, levenberg_marquardt, suits
 from likelab.inference.optimise.diagnosis import FLAT, doubtful
 from likelab.inference.optimise.newton import Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import Objective
@@ -18,45 +18,47 @@ STEPS, MOST_LEGS, WORTHWHILE, NEGLIGIBLE_STEP = 100, 6, 1e-2, 1e-4
 DECADES_FOR_LOGS = 2
 
 
+def first_maximum(objective: Objective, start: Floats) -> Optimum:
+    """The maximum that each fit's start leads to.
+
+    The loop and the solver take different paths, so where there may be several maxima the model alone chooses between
+    them. Where there is one, the choice is only a matter of speed.
+    """
+    problem = objective.problem
+    if structure(problem.term).unimodal:
+        looped = _is_small_curve(objective) or suits(objective)
+    else:
+        looped = can_take(objective) and problem.cost <= 2 * problem.design.n
+    optimum = levenberg_marquardt(objective, start) if looped else Optimum.empty(start)
+    return _finished(objective, optimum, start, steps=STEPS)
+
+
 def local_maximum(objective: Objective, start: Floats, *, singly: int = 1, **settings: Any) -> Optimum:
-    """Climb from each start. The settings are those of ``climb``.
+    """Maximise from starts that are near their maxima, by the quickest means. The settings are those of ``maximise``.
 
     Up to ``singly`` small curves take the compiled loop one at a time, which reuses a lone fit's compilation.
     """
-    if len(start) <= singly and is_small_curve(objective):
-        optimum = Optimum.empty(start)
+    optimum = Optimum.empty(start)
+    if len(start) <= singly and _is_small_curve(objective):
         for member in np.arange(len(start))[:, None]:
             optimum.put(member, levenberg_marquardt(objective.take(member), start[member]))
     elif suits(objective):
         optimum = levenberg_marquardt(objective, start)
-    else:
+    return _finished(objective, optimum, start, **settings)
+
+
+def _finished(objective: Objective, optimum: Optimum, start: Floats, **settings: Any) -> Optimum:
+    if not optimum.converged.any():
         return maximise(objective, start, **settings)
     if len(left := np.flatnonzero(~optimum.converged)):
         optimum.put(left, maximise(objective.take(left), start[left], **settings))
     return optimum
 
 
-def first_maximum(objective: Objective, start: Floats) -> Optimum:
-    """The maximum that each start leads to.
-
-    The loop and the solver take different paths, so where there may be several maxima the model alone chooses between
-    them. Where there is one, the loop is used only for a batch that repays its compilation.
-    """
+def _is_small_curve(objective: Objective) -> bool:
     problem = objective.problem
-    plain = 0 < problem.size - problem.free_noise <= MOST_COORDINATES and problem.cost <= 2 * problem.design.n
-    if (is_small_curve(objective) or suits(objective)) if structure(problem.term).unimodal else plain:
-        optimum = levenberg_marquardt(objective, start)
-        if len(left := np.flatnonzero(~optimum.converged)):
-            optimum.put(left, maximise(objective.take(left), start[left], steps=STEPS))
-        return optimum
-    return maximise(objective, start, steps=STEPS)
-
-
-def is_small_curve(objective: Objective) -> bool:
-    problem = objective.problem
-    plain = objective.penalty is None and problem.least_squares and not problem.basis
-    small = 0 < problem.size - problem.free_noise <= SMALL_CURVE and problem.cost * problem.size <= SMALL_WORK
-    return plain and small
+    plain = can_take(objective) and problem.least_squares and not problem.basis
+    return plain and problem.size - problem.free_noise <= SMALL_CURVE and problem.cost * problem.size <= SMALL_WORK
 
 
 @quietly

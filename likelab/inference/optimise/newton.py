@@ -27,6 +27,8 @@ NEGLIGIBLE_GAIN = 1e-10
 # A formula that is 0 / 0 on a bound, as in a shape of 0, has no digits left right beside it. There this gain is let go.
 GAIN_BESIDE_BOUND, BESIDE = 1e-5, 1e-4
 IDLE_STEPS = 10
+# A search whose next step is under this many standard errors has all but stopped, whether or not at a maximum.
+STATIONARY = 1e-2
 # Easy searches end within this many steps, and never pay for the correction that hard ones need.
 STRAIGHT_STEPS = 7
 # A direction is stretched to at most this many conditional standard errors; beyond that its derivative is rounding.
@@ -76,14 +78,14 @@ class _Search:
     active: Mask
     damping: Floats
     near: Mask
-    """Whether the gains are small enough for the exact curvature to be the better guide."""
+    """Whether the gains are small enough for the exact curvature to be the better one to steer by."""
     streak: Ints
     """Very good steps in a row, or, if negative, refused ones."""
     idle: Ints
     approach: Ints
     """Steps in a row that a bound cut short."""
     releases: Ints
-    """Times that a pinned coordinate was let go to no purpose."""
+    """Times that an active bound was let go to no purpose."""
 
     def take(self, keep: Mask) -> "_Search":
         arrays = {item.name: getattr(self, item.name)[keep] for item in fields(self) if item.name != "here"}
@@ -127,7 +129,7 @@ def maximise(
     in_logs: Mask | None = None,
     stride: float = 1.0,
 ) -> Optimum:
-    """Climb from each start. A search with a ``goal`` stops once its value is that high.
+    """Maximise from each start. A search with a ``goal`` stops once its value is that high.
 
     A ``cautious`` search also damps relative changes, so that a parameter which has little effect for now does not
     run off to where it has none. The coordinates ``in_logs`` move by factors, and so keep their signs.
@@ -193,7 +195,7 @@ def _frame(search: _Search, free: Mask, precision: float) -> _Frame:
 
 
 def _freed(search: _Search, frame: _Frame, objective: Objective, ended: Mask) -> Mask:
-    """The pinned coordinates whose gradient points inward, now that the others are at their best."""
+    """The coordinates on a bound whose gradient points inward, now that the others are at their best."""
     layout, z = objective.problem.layout, search.here.z
     gradient = _column_dots(inverses(search.basis), search.here.score[:, :, None])
     inward = np.where(z - layout.low < layout.high - z, gradient, -gradient)
@@ -280,7 +282,7 @@ def _advance(search: _Search, frame: _Frame, objective: Objective, freed: Mask, 
 def _share_within_bounds(search: _Search, move: Floats, slope: Floats, objective: Objective) -> tuple[Floats, Mask]:
     """How much of each step to take, and the coordinates that have reached their bound.
 
-    A step stops short of a bound, where the likelihood may not be finite. The coordinate is pinned once the rest of
+    A step stops short of a bound, where the likelihood may not be finite. The bound becomes active once the rest of
     the way would gain nothing.
     """
     layout, z = objective.problem.layout, search.here.z

@@ -1,4 +1,4 @@
-"""What the solver climbs: a batch of log-likelihoods, with derivatives by autodiff along any basis.
+"""What the solver maximises: a batch of log-likelihoods, with derivatives by autodiff along any basis.
 
 Derivatives are taken along the columns of a basis, and not along the coordinates. With a basis that whitens the
 information, they keep their digits on designs where the raw Hessian has none left.

@@ -9,6 +9,12 @@ from likelab.models.arrays import Floats, quietly
 
 # A log-likelihood that jitters by this much has lost half of its digits, and its curvature all of them.
 NOISY = 1e-10
+# A search stops this many standard errors short of a point where the formula is 0 / 0.
+SHORT = 1e-3
+# In multiples of the start's size: a coordinate that has run off, and one that has travelled with it.
+RAN_OFF, TRAVELLED = 1e4, 100
+# The shares of the way back, in logs, that are tried in turn.
+RETREATS = (0.1, 0.25, 0.4, 0.55)
 
 
 @quietly
@@ -23,7 +29,7 @@ def stop_short(objective: Objective, optimum: Optimum, start: Floats) -> None:
     if len(members := members[noisy := noise > NOISY]):
         part, z = objective.take(members), optimum.z[members]
         begun = np.where(part.fixed, z, z + (start[members] - z) / 10)
-        short = maximise(part, begun, tolerance=1e-3, steps=part.affordable_steps(60), stride=0.5)
+        short = maximise(part, begun, tolerance=SHORT, steps=part.affordable_steps(60), stride=0.5)
         kept = short.converged & (short.value > optimum.value[members] - 10 * (noise[noisy] + FLAT))
         optimum.put(members[kept], short.take(kept))
 
@@ -37,14 +43,14 @@ def pull_back(objective: Objective, optimum: Optimum, start: Floats) -> None:
     home, layout = magnitude(start), objective.problem.layout
     growth = np.where(objective.fixed, 1.0, np.abs(optimum.z) / home)
     unfinished = (~optimum.converged | optimum.active.any(axis=1)) & np.isfinite(optimum.value)
-    if not len(members := np.flatnonzero(unfinished & (growth > 1e4).any(axis=1))):
+    if not len(members := np.flatnonzero(unfinished & (growth > RAN_OFF).any(axis=1))):
         return
     z, growth, value = optimum.z[members], growth[members], optimum.value[members]
     noise = rounding_noise(objective.take(members), z)
     farthest = np.eye(z.shape[1], dtype=bool)[np.argmax(growth, axis=1)]
-    travelled = (growth > 100) | (growth < 0.01) & (z != 0)
+    travelled = (growth > TRAVELLED) | (growth < 1 / TRAVELLED) & (z != 0)
     live = np.flatnonzero((noise > FLAT / 10) | (optimum.active[members] & travelled).any(axis=1))
-    for power in (0.1, 0.25, 0.4, 0.55) if len(live) else ():
+    for power in RETREATS if len(live) else ():
         part = objective.take(members[live])
         begun = np.clip(np.where(travelled, z * growth**-power, z)[live], layout.low, layout.high)
         nearer = maximise(part.fixing(farthest[live]), begun, steps=part.affordable_steps(15))

@@ -8,13 +8,13 @@ import numpy as np
 
 from likelab.inference.optimise.diagnosis import doubtful, without_spikes
 from likelab.inference.optimise.local_search import first_maximum, persevere
-from likelab.inference.optimise.multistart import challenger, multistart
+from likelab.inference.optimise.multistart.rounds import challenger, multistart
+from likelab.inference.optimise.multistart.screen import Patience, patience
+from likelab.inference.optimise.multistart.symmetries import nearest
 from likelab.inference.optimise.newton import Optimum
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.rounding import stop_short
-from likelab.inference.optimise.screen import Patience, patience
 from likelab.inference.optimise.status import conclude, is_odd, regular_solution, singular
-from likelab.inference.optimise.symmetries import nearest
 from likelab.inference.solution import Solution, lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
 from likelab.models.problem import Problem
@@ -62,10 +62,8 @@ def _search_further(objective: Objective, optimum: Optimum, start: Floats, round
     if objective.problem.least_squares:
         rounds[members[infinite]] = 0
     elif infinite.any():
-        after.value[infinite], after.converged[infinite] = (
-            without_spikes(part.take(infinite), before.take(infinite)),
-            False,
-        )
+        after.value[infinite] = without_spikes(part.take(infinite), before.take(infinite))
+        after.converged[infinite] = False
     multistart(part, after, start[members], rounds[members])
     kept = after.converged | ~infinite
     optimum.put(members[kept], after.take(kept))

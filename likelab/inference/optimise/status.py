@@ -1,12 +1,12 @@
-"""Giving each search its status. One that did not end at a plain maximum is restarted, and then examined."""
+"""Giving each search its status. One that did not end at a regular maximum is tested for each cause in turn."""
 
 from typing import Any
 
 import numpy as np
 
-from likelab.inference.optimise import diagnosis
+from likelab.inference.optimise import diagnosis, infinite_estimates, redundancy
 from likelab.inference.optimise.diagnosis import BLURRED, FLAT, blurred
-from likelab.inference.optimise.newton import Optimum, magnitude, maximise
+from likelab.inference.optimise.newton import STATIONARY, Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.rounding import pull_back
 from likelab.inference.optimise.whitening import diagonal_matrices, root_of
@@ -16,11 +16,17 @@ from likelab.models.problem import Problem
 
 # As a share of a coordinate's size: past what the search leaves of the way to a corner, but short of the next row.
 BESIDE_CORNER = 1e-7
+# In standard errors.
+AT_BOUND = 1e-7
+# In units of the noise floor: the rounding of y, and the most that the rounding of the parameters can leave.
+ROUNDED_Y, ROUNDED_PARAMETERS = 32, 1e9
+# A search is on a level ridge if going on gains less than this, or it has gone this many times its start's size.
+LEVEL_GAIN, RAN_OFF = 0.5, 1e6
 
 
 @quietly
 def conclude(objective: Objective, optimum: Optimum, start: Floats) -> Solution:
-    """Give each search its status, after one more effort for those that failed."""
+    """Give each search its status."""
     problem = objective.problem
     solution = regular_solution(problem, optimum)
     if (odd := is_odd(objective, optimum)).any():
@@ -31,17 +37,20 @@ def conclude(objective: Objective, optimum: Optimum, start: Floats) -> Solution:
 def is_odd(objective: Objective, optimum: Optimum) -> Mask:
     """The searches that may not have ended at a regular maximum."""
     problem = objective.problem
-    odd = ~optimum.converged | _at_bound(problem, optimum).any(axis=1) | diagnosis.entangled(optimum)
+    odd = ~optimum.converged | _at_bound(problem, optimum).any(axis=1) | redundancy.entangled(optimum)
     odd |= _perfect(objective, optimum) if problem.free_noise else blurred(optimum, BLURRED)
     return odd
 
 
-def regular_solution(problem: Problem, optimum: Optimum, n: Any = None) -> Solution:
-    """``n`` has each member's sample size, if that is not the problem's."""
+def regular_solution(problem: Problem, optimum: Optimum, n: Any = None, redundant: Any = 0) -> Solution:
+    """``n`` has each member's sample size, if that is not the problem's.
+
+    A curve's errors are those of least squares, in which a ``redundant`` parameter uses up no degree of freedom.
+    """
     error_root = optimum.root
     if problem.free_noise:
         n = np.reshape(problem.n if n is None else n, (-1, 1, 1))
-        dof = n - (problem.n - problem.dof)
+        dof = n - (problem.n - problem.dof) + np.reshape(redundant, (-1, 1, 1))
         error_root = optimum.gauss_newton_root * np.sqrt(n / np.where(dof > 0, dof, np.nan))
     return Solution.regular(
         optimum.z, np.array(problem.to_parameters(optimum.z)), optimum.value, optimum.root, error_root
@@ -50,13 +59,13 @@ def regular_solution(problem: Problem, optimum: Optimum, n: Any = None) -> Solut
 
 def _at_bound(problem: Problem, optimum: Optimum) -> Mask:
     gap = np.minimum(optimum.z - problem.layout.low, problem.layout.high - optimum.z)
-    return optimum.active | (optimum.converged[:, None] & (gap < 1e-7 * lengths(optimum.root)))
+    return optimum.active | (optimum.converged[:, None] & (gap < AT_BOUND * lengths(optimum.root)))
 
 
 def _perfect(objective: Objective, optimum: Optimum) -> Mask:
     """Curves whose residuals are only the rounding of y, or of the parameters."""
     noise = optimum.z[:, -1] / objective.noise_floor[objective.source]
-    return np.isfinite(optimum.value) & ((noise <= 32) | (blurred(optimum, 1.0) & (noise < 1e9)))
+    return np.isfinite(optimum.value) & ((noise <= ROUNDED_Y) | (blurred(optimum, 1.0) & (noise < ROUNDED_PARAMETERS)))
 
 
 def singular(objective: Objective, optimum: Optimum) -> Mask:
@@ -70,7 +79,7 @@ def singular(objective: Objective, optimum: Optimum) -> Mask:
 
 
 class _Diagnosis:
-    """The tests for odd searches, in order. Each explains some, or holds coordinates so that the rest can converge."""
+    """The tests for odd searches, in order. Each explains some, or fixes coordinates so that the rest can converge."""
 
     def __init__(self, objective: Objective, optimum: Optimum, start: Floats) -> None:
         self.objective, self.optimum, self.start = objective.fixing(np.zeros(start.shape, bool)), optimum, start
@@ -99,13 +108,7 @@ class _Diagnosis:
         left = np.flatnonzero(self._unexplained())
         self._close(left, Cause.STALLED, ~self.objective.fixed[left])
 
-        solution = regular_solution(self.problem, self.optimum)
-        if self.problem.free_noise:
-            # A redundant parameter uses up no degree of freedom.
-            dof = self.problem.dof + self.spare
-            solution.error_root[:] = (
-                self.optimum.gauss_newton_root * np.sqrt(self.problem.n / np.where(dof > 0, dof, np.nan))[:, None, None]
-            )
+        solution = regular_solution(self.problem, self.optimum, redundant=self.spare)
         solution.cause[:], solution.named[:], solution.null[:] = self.cause, self.named, self.null
         infinite = self.problem.infinite_parameters(self.optimum.z, self.infinite)
         solution.theta[:] = np.where(infinite == 0, solution.theta, infinite * np.inf)
@@ -127,29 +130,24 @@ class _Diagnosis:
             self.null[member, np.flatnonzero(wanted)[: len(unused)], unused[: wanted.sum()]] = 1.0
 
     def _close(self, members: Ints, cause: Cause, named: Mask) -> None:
-        """End the inquiry with no errors at all."""
+        """End the diagnosis with no errors at all."""
         self.cause[members], self.named[members], self.closed[members] = cause, named, True
         self.optimum.root[members] = self.optimum.gauss_newton_root[members] = np.nan
 
-    def _hold(self, members: Ints, fixed: Mask, at: Floats) -> None:
-        """Hold more coordinates, and fit the rest again."""
+    def _fix(self, members: Ints, fixed: Mask, at: Floats) -> None:
+        """Fix more coordinates, and fit the rest again."""
         self.objective.fixed[members] |= fixed
         self.optimum.put(members, maximise(self.objective.take(members), at))
 
     def _singular(self, members: Ints) -> None:
-        objective, optimum = self.objective.take(members), self.optimum.take(members)
+        members = members[singular(self.objective.take(members), self.optimum.take(members))]
         if self.problem.free_noise:
-            perfect = members[_perfect(objective, optimum)]
-            self._close(perfect, Cause.NO_RESIDUALS, np.eye(self.problem.size, dtype=bool)[-1])
-        elif not self.problem.least_squares and len(members := members[~optimum.converged | blurred(optimum, BLURRED)]):
-            rows = diagnosis.degenerate_rows(self.objective.take(members), self.optimum.take(members))
-            if len(spiked := members[rows.any(axis=1)]):
-                objective, z = self.objective.take(spiked), self.optimum.z[spiked]
-                self._close(
-                    spiked,
-                    Cause.DEGENERATE,
-                    diagnosis.degenerate_parameters(objective, z, self.start[spiked], rows[rows.any(axis=1)]),
-                )
+            self._close(members, Cause.NO_RESIDUALS, np.eye(self.problem.size, dtype=bool)[-1])
+        elif len(members):
+            objective, optimum = self.objective.take(members), self.optimum.take(members)
+            rows = diagnosis.degenerate_rows(objective, optimum)
+            named = diagnosis.degenerate_parameters(objective, optimum.z, self.start[members], rows)
+            self._close(members, Cause.DEGENERATE, named)
 
     def _not_finite(self, members: Ints) -> None:
         members = members[self.optimum.value[members] == -np.inf]
@@ -171,46 +169,48 @@ class _Diagnosis:
         # Where the derivatives are not finite on the bound itself, stay a hair inside it.
         there = self.objective.take(members).local(exact, diagonal_matrices(magnitude(z)))
         usable = there.value > optimum.value[hit] - FLAT
-        self._hold(members, stopped, np.where(usable[:, None], exact, z))
+        self._fix(members, stopped, np.where(usable[:, None], exact, z))
         self._mark(members, Cause.ON_BOUND, stopped)
 
     def _redundant(self, members: Ints) -> None:
-        members = members[(~self.optimum.converged | diagnosis.entangled(self.optimum))[members]]
+        members = members[(~self.optimum.converged | redundancy.entangled(self.optimum))[members]]
         if len(members) and not self.problem.least_squares:
             # An edge of the support can determine what the derivatives do not, as for the ends of a uniform.
             objective = self.objective.take(members)
             members = members[~diagnosis.on_cliff(objective, self.optimum.z[members], self.start[members])]
         if not len(members):
             return
-        found = diagnosis.redundancy(self.objective.take(members), self.optimum.z[members], self.start[members])
+        found = redundancy.redundancy(self.objective.take(members), self.optimum.z[members], self.start[members])
         hit = found.spare.any(axis=1)
         if not hit.any():
             return
-        members, found = members[hit], diagnosis.Redundancy(found.involved[hit], found.spare[hit])
+        members, found = members[hit], redundancy.Redundancy(found.involved[hit], found.spare[hit])
         unreduced, before = self.objective.take(members), self.optimum.take(members)
-        # Holding the spare ones where the user put them gives the least surprising of the equal answers.
-        self._hold(members, found.spare, np.where(found.involved, self.start[members], before.z))
+        # Fixing the spare ones where the user put them gives the least surprising of the equal answers.
+        self._fix(members, found.spare, np.where(found.involved, self.start[members], before.z))
         worse = ~(self.optimum.value[members] > before.value - FLAT) | ~self.optimum.converged[members]
         if worse.any():
-            self._hold(members[worse], found.spare[worse], before.z[worse])
+            self._fix(members[worse], found.spare[worse], before.z[worse])
         on_bound = self.named[members] & (self.cause[members] != Cause.OK)[:, None]
-        self.null[members] = diagnosis.null_directions(unreduced, self.optimum.z[members], found)
+        self.null[members] = redundancy.null_directions(unreduced, self.optimum.z[members], found)
         self._mark(members, Cause.UNIDENTIFIED, found.involved, found.involved | on_bound)
         self.spare[members] += found.spare.sum(axis=1)
 
     def _infinite(self, members: Ints) -> None:
-        far = diagnosis.flat_profiles(self.objective.take(members), self.optimum.take(members), self.start[members])
+        far = infinite_estimates.flat_profiles(
+            self.objective.take(members), self.optimum.take(members), self.start[members]
+        )
         if (higher := far.gain > FLAT).any():
             beyond = maximise(self.objective.take(members[higher]), far.highest[higher], steps=100)
             reached = beyond.converged & ~beyond.active.any(axis=1)
             reached &= ~diagnosis.doubtful(self.objective.take(members[higher]), beyond, far.highest[higher])
             self.optimum.put(members[higher][reached], beyond.take(reached))
-        travelled = any_along(np.abs(self.optimum.z) > 1e6 * magnitude(self.start))[members]
-        hit = far.level.any(axis=(1, 2)) & ~self.optimum.converged[members] & ((far.gain < 0.5) | travelled)
+        travelled = any_along(np.abs(self.optimum.z) > RAN_OFF * magnitude(self.start))[members]
+        hit = far.level.any(axis=(1, 2)) & ~self.optimum.converged[members] & ((far.gain < LEVEL_GAIN) | travelled)
         if not hit.any():
             return
         members, level = members[hit], far.level[hit]
-        moved = far.moved[hit] | ~diagnosis.borne_out(self.objective.take(members), self.optimum.take(members))
+        moved = far.moved[hit] | ~infinite_estimates.borne_out(self.objective.take(members), self.optimum.take(members))
         direction = level[:, 1] * 1.0 - level[:, 0]
         endless = np.isinf(np.where(direction > 0, self.problem.layout.high, self.problem.layout.low)) & (
             direction != 0
@@ -224,15 +224,15 @@ class _Diagnosis:
             self._mark(members[some], cause, named[some], (moved | level.any(axis=1))[some])
         self.infinite[members], self.closed[members] = direction * endless, True
         # The other errors are limits, which only a search that had all but stopped has reached.
-        unfinished = members[~(self.optimum.decrement[members] < 1e-2)]
+        unfinished = members[~(self.optimum.decrement[members] < STATIONARY)]
         self.optimum.root[unfinished] = self.optimum.gauss_newton_root[unfinished] = np.nan
 
     def _vanishing(self, members: Ints) -> None:
         objective, optimum = self.objective.take(members), self.optimum.take(members)
-        gone = diagnosis.vanishing(objective, optimum, self.start[members])
+        gone = infinite_estimates.vanishing(objective, optimum, self.start[members])
         if (hit := gone.any(axis=1)).any():
-            null = (gone | ~diagnosis.borne_out(objective, optimum))[hit]
-            self._hold(members[hit], null, optimum.z[hit])
+            null = (gone | ~infinite_estimates.borne_out(objective, optimum))[hit]
+            self._fix(members[hit], null, optimum.z[hit])
             self._mark(members[hit], Cause.VANISHING, gone[hit], null)
             unfinished = ~self.optimum.converged[members[hit]]
             self._close(members[hit][unfinished], Cause.VANISHING, gone[hit][unfinished])
@@ -252,21 +252,18 @@ class _Diagnosis:
         sharp = (shape.kinked | shape.cliff) & ~shape.rising.any(axis=1, keepdims=True)
         for cause, hit in ((Cause.KINK, ~shape.cliff.any(axis=1)), (Cause.ON_EDGE, shape.cliff.any(axis=1))):
             if (hit := hit & sharp.any(axis=1)).any():
-                self._hold(members[hit], sharp[hit], self.optimum.z[members[hit]])
+                self._fix(members[hit], sharp[hit], self.optimum.z[members[hit]])
                 self._mark(members[hit], cause, sharp[hit])
         self._free_corners(members[self.cause[members] == Cause.KINK])
 
     def _free_corners(self, members: Ints) -> None:
         """The other errors must allow for a corner that moves, as they do when the maximum is just beside it."""
-        kinked, z = self.named[members], self.optimum.z[members]
-        fixed = self.objective.fixed[members] & ~kinked
+        objective, kinked, z = self.objective.take(members), self.named[members], self.optimum.z[members]
+        unit = magnitude(z, self.start[members])
+        basis = diagonal_matrices(unit)
         for side in (1, -1) if len(members) else ():
-            unit = magnitude(z, self.start[members])
-            basis = diagonal_matrices(unit)
-            beside = self.objective.take(members).local(z + side * BESIDE_CORNER * unit * kinked, basis)
-            root = root_of(basis, beside.gauss_newton, ~fixed)
-            volumes = [
-                np.log(magnitude(lengths(each)) ** ~kinked).sum(axis=1) for each in (root, self.optimum.root[members])
-            ]
-            wider = np.isfinite(root).all(axis=(1, 2)) & (volumes[0] > volumes[1])
+            beside = objective.local(z + side * BESIDE_CORNER * unit * kinked, basis)
+            root = root_of(basis, beside.gauss_newton, ~objective.fixed | kinked)
+            growth = np.log(magnitude(lengths(root)) / magnitude(lengths(self.optimum.root[members])))
+            wider = np.isfinite(root).all(axis=(1, 2)) & (np.sum(growth, axis=1, where=~kinked) > 0)
             self.optimum.root[members[wider]] = self.optimum.gauss_newton_root[members[wider]] = root[wider]

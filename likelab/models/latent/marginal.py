@@ -244,10 +244,6 @@ class Marginal(Term):
         return self.cost + CANDIDATES * self.conditional.cost + self.conditional.residual_cost
 
     @property
-    def has_corners(self) -> bool:
-        return self.conditional.has_corners
-
-    @property
     def support_moves(self) -> bool:
         return self.conditional.support_moves
 

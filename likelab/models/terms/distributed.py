@@ -100,10 +100,6 @@ class Distributed(Term):
         return self.observations + self.traced.program.looped_operations // OPERATIONS_A_ROW
 
     @property
-    def has_corners(self) -> bool:
-        return self.traced.program.has_corners()
-
-    @property
     def support_moves(self) -> bool:
         return _support_moves(self)
 

@@ -108,10 +108,6 @@ class Joint(Term):
         return np.concatenate([term.auxiliary for term in self.terms])
 
     @property
-    def has_corners(self) -> bool:
-        return any(term.has_corners for term in self.terms)
-
-    @property
     def support_moves(self) -> bool:
         return any(term.support_moves for term in self.terms)
 

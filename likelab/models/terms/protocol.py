@@ -153,11 +153,6 @@ class Term:
         return np.zeros(self.units, bool)
 
     @property
-    def has_corners(self) -> bool:
-        """Whether the function holds an ``abs``, a ``maximum`` or the like, so that the likelihood may have kinks."""
-        return False
-
-    @property
     def support_moves(self) -> bool:
         """Whether the values that y can take depend on the parameters."""
         return False

@@ -23,7 +23,6 @@ from likelab.models.tracing.parts import Node, assemble, dismantle, has_users_co
 # Where these meet a zero or an infinity, their derivative is NaN although the function as a whole is smooth.
 SINGULAR = ("pow", "log", "sqrt", "rsqrt", "div")
 PASS_ON = ("mul", "exp", "expm1", "log1p", "integer_pow", "square", "logistic", "tanh", "sin", "cos", "erf", "erfc")
-CORNERS = ("abs", "ceil", "clamp", "floor", "ge", "gt", "le", "lt", "max", "min", "sign")
 EXP_OVERFLOW = 700.0
 # What kernels ask of a distribution.
 USES: tuple[Callable[[Any, Array], Any], ...] = (
@@ -56,10 +55,6 @@ class Program:
     @functools.cached_property
     def _hash(self) -> int:
         return hash((self.fingerprint, self.skeleton))
-
-    def has_corners(self) -> bool:
-        """An adaptive solver's comparisons steer its steps, and leave no corner in its result."""
-        return jaxprs.uses(self.jaxpr, CORNERS) and not jaxprs.uses(self.jaxpr, ("while",))
 
     @functools.cached_property
     def looped_operations(self) -> int:

@@ -6,14 +6,15 @@ A round ranks some hundreds of candidates, gives the best dozen a few steps, and
 import numpy as np
 
 from likelab.inference.optimise import diagnosis
-from likelab.inference.optimise.candidates import Roles, candidates, roles
 from likelab.inference.optimise.diagnosis import FLAT
 from likelab.inference.optimise.local_search import persevere
+from likelab.inference.optimise.multistart.candidates import Roles, candidates, roles
+from likelab.inference.optimise.multistart.screen import patience
+from likelab.inference.optimise.multistart.symmetries import distance, nearest
 from likelab.inference.optimise.newton import Optimum, magnitude, maximise
 from likelab.inference.optimise.objective import Local, Objective
-from likelab.inference.optimise.screen import patience
+from likelab.inference.optimise.rounding import RAN_OFF
 from likelab.inference.optimise.structure import structure
-from likelab.inference.optimise.symmetries import distance, nearest
 from likelab.inference.optimise.whitening import among, diagonal_matrices, diagonals, solved
 from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Ints, Mask, any_along, quietly
@@ -22,7 +23,7 @@ MOST_ROUNDS = 8
 CANDIDATES, CLIMBERS, FINALISTS = 1024, 12, 3
 FIRST_STEPS, FINAL_STEPS = 10, 50
 # The operations that one round may take for one data set. A costlier term gets fewer starts and fewer rounds.
-BUDGET = 400_000_000
+BUDGET = 200_000_000
 FEWEST_CANDIDATES = 16
 # The array elements that the members which go through a round together may hold.
 MEMORY = 2**23
@@ -84,13 +85,12 @@ def _leaders(scores: Floats, count: int) -> Ints:
 def _round(objective: Objective, best: Optimum, start: Floats, mean: Roles, attempt: int) -> Optimum:
     """The finalists, with each member's together. Those that had no chance have a value of minus infinity."""
     problem, count, share = objective.problem, len(start), _share(objective)
-    varied = ~(mean.linear & structure(problem.term).gaussian) & (
-        np.arange(problem.size) < problem.size - problem.free_noise
-    )
-    # A peak that has wandered off and flattened out is given back the shape that it began with.
-    lost = ~best.converged[:, None] & ~(lengths(best.root) < np.abs(best.z))
+    # A peak that has wandered off is given back the shape that it began with. Two that have merged are near the right
+    # place, although nothing is determined, so every other round restores only what has run far.
+    undetermined = ~(lengths(best.root) < np.abs(best.z)) & (attempt % 2 == 1)
+    lost = ~best.converged[:, None] & (undetermined | mean.linear | (np.abs(best.z) > RAN_OFF * magnitude(start)))
     most = max(int(share * CANDIDATES), FEWEST_CANDIDATES)
-    groups = candidates(objective, start, np.where(lost, start, best.z), varied, attempt, most)
+    groups = candidates(objective, start, np.where(lost, start, best.z), mean, attempt, most)
     points, climbers = np.concatenate(groups, axis=1), int(np.clip(8 * share * CLIMBERS, 2, CLIMBERS))
     z, promise = _promise(_each(objective, points.shape[1]), points.reshape(-1, problem.size), mean)
     # The most promising can all lie on one plateau or beside the best so far, so each scattered group has its own.

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from likelab.inference.optimise.diagnosis import FLAT
-from likelab.inference.optimise.newton import Optimum
+from likelab.inference.optimise.multistart.symmetries import signless
+from likelab.inference.optimise.newton import STATIONARY, Optimum
 from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.structure import Series, has_residuals, series, structure
-from likelab.inference.optimise.symmetries import signless
 from likelab.inference.optimise.whitening import diagonal_matrices, inverses
 from likelab.inference.runtime.batching import kernel
 from likelab.inference.solution import lengths
@@ -27,8 +27,6 @@ WEAK = 0.2
 RADII = 3.0 * 2.0 ** np.arange(6)
 # With residuals that show nothing, no second maximum lies beyond a fall as deep as this.
 DEEP = 15.0
-# A search has stopped at no maximum, and not short of one, if its next step is under this many standard errors.
-STATIONARY = 1e-2
 
 
 class Patience(enum.IntEnum):

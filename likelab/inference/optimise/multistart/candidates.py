@@ -25,6 +25,14 @@ SCATTERED = 14
 OVERSAMPLING = 4
 
 
+class Roles(NamedTuple):
+    """P flags for what each coordinate does to the mean."""
+
+    moves: Mask
+    linear: Mask
+    """Those in which it is jointly linear, such as heights and offsets."""
+
+
 class Landmarks(NamedTuple):
     """B x P x M values that each coordinate might have, by the look of each member's data."""
 
@@ -87,13 +95,16 @@ def _frequencies(x: Floats, values: Floats, start: Floats) -> Floats:
 
 @quietly
 def candidates(
-    objective: Objective, start: Floats, centre: Floats, varied: Mask, attempt: int, most: int
+    objective: Objective, start: Floats, centre: Floats, mean: Roles, attempt: int, most: int
 ) -> list[Floats]:
-    """Four groups of B x K x P starts, ``most`` in all or fewer, which differ in the ``varied`` coordinates.
+    """Four groups of B x K x P starts, ``most`` in all or fewer.
 
     They are: values from the data alone; points scattered around ``start``, and around ``centre``; and sweeps of that.
     The random numbers depend on ``attempt`` alone, so a member gets the same points in any batch.
     """
+    problem, gaussian = objective.problem, structure(objective.problem.term).gaussian
+    # What is solved for exactly at each point need not be varied.
+    varied = ~(mean.linear & gaussian) & (np.arange(problem.size) < problem.size - problem.free_noise)
     rng, axes = np.random.default_rng(attempt), np.flatnonzero(varied)
     marks = landmarks(objective, centre, start)
     nearby = np.where(centre == 0, 1.0, centre)[..., None] * FACTORS
@@ -101,8 +112,9 @@ def candidates(
     features, scales = np.split(np.arange(marks.features.shape[2] + marks.scales.shape[2]), [marks.features.shape[2]])
     # One coordinate at a time goes to each value. A peak or a wave may also need a second to take the right scale.
     moves = [(axis, mark, axis, mark) for mark in range(table.shape[2]) for axis in axes]
-    if attempt:
-        pairs = itertools.product(itertools.islice(itertools.permutations(axes, 2), most), features, scales)
+    if attempt or (mean.moves.any() and not gaussian):
+        shaping = axes if attempt else np.flatnonzero(mean.moves & ~mean.linear)
+        pairs = itertools.product(itertools.islice(itertools.permutations(shaping, 2), most), features, scales)
         moves += [(one, feature, other, scale) for (one, other), feature, scale in pairs]
     count = min(SCATTERED * (1 + attempt), most // 8)
     chosen, room = np.array(moves, int).reshape(-1, 4), most - 4 * count
@@ -112,7 +124,7 @@ def candidates(
     swept = np.repeat(centre[:, None], len(chosen), axis=1)
     for axis, mark in (chosen[:, :2].T, chosen[:, 2:].T):
         swept[:, np.arange(len(chosen)), axis] = table[:, axis, mark]
-    problem, groups = objective.problem, [_drawn(objective.problem, marks, centre, 2 * count, rng)]
+    groups = [_drawn(problem, marks, centre, 2 * count, rng)]
     groups += [_scattered(around, _drawn(problem, marks, around, count, rng), rng) for around in (start, centre)]
     groups = [np.where(varied & np.isfinite(points), points, centre[:, None]) for points in [*groups, swept]]
     return [_within_bounds(problem, points, rng) for points in groups]
@@ -151,14 +163,6 @@ def _within_bounds(problem: Problem, points: Floats, rng: np.random.Generator) -
     share, room = rng.uniform(0.1, 1.0, points.shape[1:]), np.minimum(magnitude(start), high - low) / 2
     points = np.where(points <= low, low + share * np.where(start > low, start - low, room), points)
     return np.where(points >= high, high - share * np.where(start < high, high - start, room), points)
-
-
-class Roles(NamedTuple):
-    """P flags for what each coordinate does to the mean."""
-
-    moves: Mask
-    linear: Mask
-    """Those in which it is jointly linear, such as heights and offsets."""
 
 
 @quietly
