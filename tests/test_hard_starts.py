@@ -121,9 +121,10 @@ def test_one_hopeless_data_set_does_not_spoil_a_batch():
     ys = lk.simulate(model, truth={"a": 5, "k": 0.8, "c": 1, "sigma": 0.1}, x=X, size=12)
     clean = lk.fit_many(model, x=X, y=ys)
     ys[3], ys[8] = 7.0, X
-    with pytest.warns(lk.FitWarning, match="data set 3"):
+    with pytest.warns(lk.FitWarning, match=r"fits\.fit\(3\)"):
         spoiled = lk.fit_many(model, x=X, y=ys)
     assert list(spoiled.status.index[spoiled.status != "ok"]) == [3, 8]
+    assert spoiled.status[8] != "non-smooth"
     assert_allclose(spoiled.estimate.drop([3, 8]), clean.estimate.drop([3, 8]), rtol=1e-12)
     assert_allclose(spoiled.stderr.drop([3, 8]), clean.stderr.drop([3, 8]), rtol=1e-12)
 

@@ -200,7 +200,9 @@ class Corners(NamedTuple):
 def corners(objective: Objective, z: Floats, start: Floats) -> Corners:
     unit, ladder = magnitude(z, start), distances(z, start)
     here, falls = objective.local(z, diagonal_matrices(unit)), axis_falls(objective, z, ladder)
-    enough = np.abs(falls).sum(axis=1) > np.maximum(FLAT, 1e3 * EPS * np.abs(here.value))[:, None, None]
+    # Rounding makes kinks everywhere, so look only where the fall is far above it.
+    noise = np.maximum(EPS * np.abs(here.value), rounding_noise(objective, z))
+    enough = np.abs(falls).sum(axis=1) > np.maximum(FLAT, 1e3 * noise)[:, None, None]
     rung = np.argmax(enough, axis=1)[:, None, :]
     distance = np.take_along_axis(ladder, rung, axis=1)[:, 0]
     falls = np.take_along_axis(falls, rung[:, None], axis=2)[:, :, 0]

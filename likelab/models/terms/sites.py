@@ -91,10 +91,6 @@ class Sites(Term):
     def sequential(self) -> bool:
         return self.is_series
 
-    @property
-    def has_corners(self) -> bool:
-        return self.traced.program.has_corners()
-
     def unit_of(self, observations: Ints) -> Ints:
         return np.asarray(self.owners)[observations]
 
