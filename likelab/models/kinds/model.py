@@ -51,7 +51,7 @@ class Model(BaseModel):
         Parameters
         ----------
         f, start, **options
-            As in ``Model``.
+            As in ``Model``, but ``f`` may also be written in NumPy or SciPy.
         sample
             ``sample(key, x, a, b, ...)`` draws one data set with ``jax.random``, and opens the routes that simulate.
             It is also given ``n``, the number of rows, if it has an argument of that name.
@@ -121,7 +121,8 @@ class Curve(Model):
     Parameters
     ----------
     f, start, bounds, closed_form, closed_form_cov
-        As in ``Model``. For several responses ``f`` returns N x K means, and for complex data complex ones.
+        As in ``Model``, but ``f`` may also be written in NumPy or SciPy, as for ``curve_fit``. For several responses it
+        returns N x K means, and for complex data complex ones.
 
     Raises
     ------

@@ -175,7 +175,9 @@ class BlackBox:
         self._most_calls = max(LEAST_ALLOWANCE, SLOWEST * allowance.calls)
         self._measure_precision()
         counted = OVERHEAD + A_CALL * allowance.calls + AN_ELEMENT * self.size
-        return 2 ** round(math.log2(min(times) if min(times) > 8 * counted else counted))
+        # Budgets allow for work that grows as the parameters do, but a Hessian takes P (P + 3) values.
+        excess = max((len(self._free) + 3) / 6, 1)
+        return 2 ** round(math.log2(excess * (min(times) if min(times) > 8 * counted else counted)))
 
     def _measure_precision(self) -> None:
         if self._known is None:
