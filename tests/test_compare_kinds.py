@@ -102,3 +102,13 @@ def test_a_table_of_counts_is_drawn_as_its_shares():
     assert drawn(ax, "data").get_data().values == pytest.approx(np.array([109, 65, 22, 3, 1]) / 200)
     assert drawn(ax, "fit").get_ydata() == pytest.approx(stats.poisson.pmf(range(5), 0.61))
     assert len(lk.plot.residuals(fit, "normal", ax=bare_axes()).lines[-1].get_ydata()) == 200
+
+
+def test_a_likelihood_with_a_loop_of_its_own_is_sampled():
+    """XLA aborted the process on this one. A line's errors in x widen its noise to a known marginal form."""
+    fit = fit_of("xerr")
+    slopes = lk.posterior(fit)["posterior"]["w1"].to_numpy()
+    x, grid = X + 0.2 * NOISE[1], np.linspace(1, 3, 2001)[:, None]
+    variance, left = 1 + (0.2 * grid[:, 0]) ** 2, LINE - grid * x
+    weights = np.sqrt(variance) * np.exp(-N * left.var(axis=1) / variance / 2)
+    assert slopes.mean() == pytest.approx(weights @ grid[:, 0] / weights.sum(), abs=0.1 * fit.stderr["w1"])

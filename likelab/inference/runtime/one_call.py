@@ -16,12 +16,13 @@ from likelab.inference.runtime.batching import platform
 from likelab.models.arrays import Array
 
 MOST_ELEMENTS = 256
+# A ``while`` is left out: with a small one inside the function, XLA aborts the whole process as it compiles.
 PLAIN = re.compile(
     r"add(_any)?|sub|mul|div|rem|neg|abs|sign|min|max|clamp|floor|ceil|round|nextafter|square|r?sqrt|cbrt|(integer_)?pow"
     r"|exp(2|m1)?|log(1p|istic)?|a?(sin|cos|tan)h?|atan2|erf(c|_inv)?|lgamma|digamma|polygamma|is_finite"
     r"|eq|ne|lt|le|gt|ge|and|or|not|xor|select_n|reduce_(sum|max|min|prod|and|or)|argm(ax|in)|dot_general|cumsum"
     r"|broadcast_in_dim|reshape|squeeze|transpose|(dynamic_)?slice|gather|split|concatenate|(un)?stack|pad|rev|iota|copy(_p)?"
-    r"|convert_element_type|stop_gradient|p?jit|closed_call|custom_jvp_call|cond|while|scan"
+    r"|convert_element_type|stop_gradient|p?jit|closed_call|custom_jvp_call|cond|scan"
 )
 
 
