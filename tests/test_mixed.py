@@ -12,6 +12,7 @@ from r_cases import answers, data, numbers
 from scipy import integrate, stats
 
 import likelab as lk
+from likelab.inference.integration import effects
 from likelab.models.arrays import float64
 from likelab.models.latent.pattern import Pattern
 from likelab.models.limits import MAX_TIED_EFFECTS
@@ -180,7 +181,7 @@ def test_bad_calls_of_random_are_refused():
 
 
 def test_too_many_crossed_effects_are_refused():
-    chain = np.arange(MAX_TIED_EFFECTS)
+    chain = np.arange(MAX_TIED_EFFECTS + 1)
     touched = np.column_stack([np.tile(chain, 2), len(chain) + np.append(chain, np.roll(chain, 1))])
     with pytest.raises(lk.ModelError, match="tied together"):
         Pattern.of(touched, np.repeat([0, 1], len(chain)))
@@ -196,3 +197,18 @@ def test_a_known_group_is_predicted_at_its_effect_and_a_new_one_at_the_mean():
     assert 0.85 * exact < (table.upper - table.lower).iloc[1] < 1.25 * exact
     widths = table.obs_upper - table.obs_lower
     assert widths.iloc[1] > 1.2 * widths.iloc[0] > 1.2 * 2 * 1.96 * fit.estimate["sigma"]
+
+
+@float64
+def test_a_large_crossed_design_has_the_dense_likelihood_and_effects():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": np.arange(600) % 200, "b": rng.integers(30, size=600), "y": rng.normal(size=600)})
+    subject = lk.Regression("y ~ (1 | b) + (1 | a)").on(data=table)
+    term, z = Problem.bind(subject.model, subject.design).term, np.array([0.0, 0.5, 0.8, 1.1])
+    assert term.pattern.border is not None
+    columns = np.hstack([0.5 * pd.get_dummies(table.b).to_numpy(), 0.8 * pd.get_dummies(table.a).to_numpy()])
+    exact = stats.multivariate_normal(cov=columns @ columns.T + 1.1**2 * np.eye(600)).logpdf(table.y)
+    assert jax.jit(term.total)(z, subject.y) == pytest.approx(exact, rel=1e-12)
+    covariance, sds = np.linalg.inv(np.eye(230) + columns.T @ columns / 1.1**2), np.repeat([0.5, 0.8], [30, 200])
+    expected = sds * [covariance @ columns.T @ table.y / 1.1**2, np.sqrt(covariance.diagonal())]
+    np.testing.assert_allclose(np.vstack(effects._modes(term, z[None], subject.y[None])), expected, atol=1e-10)

@@ -99,7 +99,7 @@ def _nearby(z: Floats, which: Mask) -> Floats:
 def _mean_parameters(problem: Problem, y: Response, z: Floats) -> tuple[Mask, bool]:
     """Which coordinates the mean has, and whether it is linear in them. Anything but a normal y is refused."""
     refusal = "method='reml' is not available: {}. Use method='auto', which is maximum likelihood."
-    if problem.obstacle("expectation") or problem.term.rules(y.values)[0].kind != "normal" or not problem.has_mean:
+    if not problem.design.fully_observed or problem.term.rules(y.values)[0].kind != "normal" or not problem.has_mean:
         raise ModelError(refusal.format("it needs normal data, all observed, with a mean linear in any random effects"))
     near = _nearby(z, np.ones(z.shape, bool))
     here, there = _slopes(problem.term, np.stack([z, near]), work=problem.cost * problem.size)

@@ -1,5 +1,6 @@
 """The latent values themselves: their modes and spreads given the data, at the estimate."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -13,15 +14,24 @@ from likelab.models.latent.marginal import Marginal
 from likelab.models.response import Response
 from likelab.models.terms.derivatives import along
 
+COLUMNS_AT_ONCE = 256
+
 
 @kernel
 def _modes(term: Marginal, z: Array, y: Response) -> tuple[Array, Array]:
     """Each effect depends on one group's latent values, so all groups can move at once."""
     mode = term.mode(z, y)
-    values, slopes = along(
-        lambda u: term.effects(term.blocks(z), term.pattern.flat(u)), mode.centre, mode.curvature.root
-    )
-    return values, jnp.linalg.norm(slopes, axis=1)
+    size = term.pattern.shape[1]
+    width = min(size, COLUMNS_AT_ONCE)
+
+    def effects(u: Array) -> Array:
+        return term.effects(term.blocks(z), term.pattern.flat(u))
+
+    def variances(first: Array) -> Array:
+        axes = (jnp.arange(size)[:, None] == first + jnp.arange(width)) * 1.0
+        return (along(effects, mode.centre, mode.curvature.spread(axes[None]).mT)[1] ** 2).sum(axis=1)
+
+    return effects(mode.centre), jnp.sqrt(jax.lax.map(variances, np.arange(0, size, width)).sum(axis=0))
 
 
 def effects_table(fitted: Fitted) -> pd.DataFrame:

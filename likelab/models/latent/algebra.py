@@ -3,6 +3,7 @@
 Derivatives are written as products, so that each matrix is factorised once, however many are taken.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -102,3 +103,43 @@ class Factored(NamedTuple):
         return jax.lax.custom_linear_solve(
             lambda x: product(self.matrices, x), right, lambda _, b: self.solve_fixed(b), symmetric=True
         )
+
+    def spread(self, white: Array) -> Array:
+        """G x q x K values of covariance ``inv(M)``, from independent ones."""
+        return product(whitener(self.matrices).mT, white)
+
+    def safeguarded(self) -> "Factored":
+        """For ``solve_fixed``: where M is not positive definite, a diagonal bound on it (Gershgorin's)."""
+        bound = jnp.eye(self.root.shape[-1]) / jnp.sqrt(jnp.abs(self.matrices).sum(axis=2, keepdims=True))
+        return self._replace(root=jnp.where(jnp.isnan(self.root).any(axis=(1, 2), keepdims=True), bound, self.root))
+
+
+class Bordered(NamedTuple):
+    """``M = [[D, B], [B', C]]`` with D diagonal, so that only the Schur complement ``C - B' inv(D) B`` is factorised."""
+
+    diagonal: Array
+    border: Array
+    schur: Factored
+
+    @property
+    def half_log_determinant(self) -> Array:
+        return jnp.log(self.diagonal).sum(axis=1) / 2 + self.schur.half_log_determinant
+
+    def _eliminate(self, solve: Callable[[Array], Array], right: Array) -> Array:
+        first, second = jnp.split(right, [self.diagonal.shape[1]], axis=1)
+        second = solve(second - ((first / self.diagonal)[:, None] @ self.border)[:, 0])
+        return jnp.hstack([(first - product(self.border, second)) / self.diagonal, second])
+
+    def solve_fixed(self, right: Array) -> Array:
+        return self._eliminate(self.schur.solve_fixed, right)
+
+    def solve(self, right: Array) -> Array:
+        return self._eliminate(self.schur.solve, right)
+
+    def spread(self, white: Array) -> Array:
+        first, second = jnp.split(white, [self.diagonal.shape[1]], axis=1)
+        second, diagonal = self.schur.spread(second), self.diagonal[:, :, None]
+        return jnp.concatenate([first / jnp.sqrt(diagonal) - self.border @ second / diagonal, second], axis=1)
+
+    def safeguarded(self) -> "Bordered":
+        return Bordered(jnp.abs(self.diagonal), self.border, self.schur.safeguarded())

@@ -7,6 +7,7 @@ With ``A`` the mean's slopes in them and ``r`` the residuals at their centre, bo
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ from likelab.models.latent.pattern import Pattern
 from likelab.models.response import Response
 from likelab.models.terms.derivatives import along
 from likelab.models.terms.gaussian import HALF_LOG_2PI
-from likelab.models.terms.protocol import Rule
+from likelab.models.terms.protocol import NORMAL_RULE, Rule
 from likelab.models.tracing.traced import Traced
 from likelab.models.tracing.user_code import run_kernel
 
@@ -31,7 +32,7 @@ class Linearised(NamedTuple):
     scale: Array
     slopes: Array
     """N x r, in units of the noise."""
-    curvature: Factored
+    curvature: Any
 
 
 def _mean_and_scale(conditional: Any, z: Array) -> tuple[Array, Array]:
@@ -47,6 +48,8 @@ class LinearMarginal(Marginal):
             lambda u: _mean_and_scale(self.given(pattern.flat(u)), z), jnp.zeros(pattern.shape), pattern.directions
         )
         slopes /= scale[:, None]
+        if pattern.border is not None:
+            return Linearised(mean, scale, slopes, pattern.curvature(slopes[:, :, None] * slopes[:, None, :]))
         return Linearised(mean, scale, slopes, Factored.of(jnp.eye(pattern.shape[1]) + pattern.gram(slopes, slopes)))
 
     def _mode(self, model: Linearised, values: Array) -> Mode:
@@ -90,13 +93,17 @@ class LinearMarginal(Marginal):
     @property
     def cost(self) -> int:
         width = self.pattern.width
-        return self.conditional.cost * (2 + width) + self.observations * width * min(width, 8) + self._algebra_cost
+        return self.conditional.cost * (2 + width) + self.observations * width * min(width, 8) + self.pattern.cost
 
     def expectation_cost(self, rule: Rule) -> int:
         return 2 * rule.nodes * self.cost
 
+    def rules(self, values: Floats) -> Sequence[Rule]:
+        return [NORMAL_RULE]
+
     def obstacle(self, need: str) -> str | None:
-        return None
+        too_many = need == "expectation" and self.pattern.border is not None
+        return "so many effects are tied together that expectations are not taken" if too_many else None
 
 
 def integrated(term: Any, pattern: Pattern, start: Floats, effects: Traced, prior: Prior | None = None) -> Marginal:

@@ -9,7 +9,7 @@ with the parameters, and derivatives follow them, so that a rule of any size is 
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -17,21 +17,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 
-from likelab.models.arrays import Array, Ints, pytree, static
-from likelab.models.latent.algebra import Factored, product, whitener
+from likelab.models.arrays import Array, Floats, Ints, pytree, static
+from likelab.models.latent.algebra import Bordered, Factored
 from likelab.models.latent.nodes import gauss_hermite, ladder
-from likelab.models.latent.pattern import Pattern
+from likelab.models.latent.pattern import MOST_COLOURS, Pattern
 from likelab.models.response import Response
 from likelab.models.terms.derivatives import along
-from likelab.models.terms.protocol import Term
+from likelab.models.terms.protocol import Rule, Term
 from likelab.models.tracing.traced import Traced
 
 # The search for a mode ends when the square of Newton's step, in conditional sds, is under this.
 SETTLED, MOST_STEPS = 1e-12, 100
 # A step is at most this many prior sds, or as long as the way so far.
 LONGEST_STEP = 3.0
-# With more colours than this, products with the Hessian cost less than each unit's second derivatives.
-MOST_COLOURS = 5
 # A node this far below the mode adds nothing, and its derivatives may overflow.
 NEGLIGIBLE = 200.0
 # Past this many values, the nodes are taken one at a time, so that memory does not grow with their number.
@@ -46,14 +44,13 @@ class Mode(NamedTuple):
 
     centre: Array
     """G x q."""
-    curvature: Factored
+    curvature: Factored | Bordered
     height: Array
     """G."""
 
     def at(self, white: Array) -> Array:
         """K x G x q: the values that lie ``white``, K x G x q or K x 1 x q, conditional sds from the mode."""
-        steps = product(whitener(self.curvature.matrices).mT, white.transpose(1, 2, 0))
-        return self.centre + steps.transpose(2, 0, 1)
+        return self.centre + self.curvature.spread(white.transpose(1, 2, 0)).transpose(2, 0, 1)
 
 
 class Prior(NamedTuple):
@@ -98,52 +95,47 @@ class Marginal(Term):
             return jax.grad(lambda point: self.height(z, y, point).sum())(u)
         return self.pattern.vectors(along(self._rows(z, y), u, self.pattern.directions)[1]) - u
 
-    def _quadratic(self, z: Array, y: Response, u: Array) -> tuple[Array, Array, Array]:
-        """The height, its slope, and its curvature."""
-        pattern, identity = self.pattern, jnp.eye(u.shape[1])
+    def _quadratic(self, z: Array, y: Response, u: Array) -> tuple[Mode, Array]:
+        """The height and the curvature at any point, and the slope there."""
+        pattern = self.pattern
         if pattern.width > MOST_COLOURS:
-            slope, change = along(lambda point: self._slope(z, y, point), u, jnp.tile(identity, (len(u), 1, 1)))
-            return self.height(z, y, u), slope, -change
+            axes = jnp.tile(jnp.eye(u.shape[1]), (len(u), 1, 1))
+            slope, change = along(lambda point: self._slope(z, y, point), u, axes)
+            return Mode(u, Factored.of(-change), self.height(z, y, u)), slope
         rows, directions = self._rows(z, y), pattern.directions
         (values, slopes), (_, bends) = along(lambda point: along(rows, point, directions), u, directions)
         height = pattern.summed(values) - (u**2).sum(axis=1) / 2
-        return height, pattern.vectors(slopes) - u, identity - pattern.matrices(bends)
+        return Mode(u, pattern.curvature(-bends), height), pattern.vectors(slopes) - u
 
     def _search(self, z: Array, y: Response) -> Mode:
         """Newton's method in all the groups at once. A group whose step does not raise it shortens the step."""
-        count, size = self.pattern.shape
 
         def advance(state: tuple[Mode, Array, Array, int]) -> tuple[Mode, Array, Array, int]:
             mode, step, left, steps = state
-            height, slope, curvature = self._quadratic(z, y, trial := mode.centre + step)
-            root = whitener(curvature)
-            # Where the height is not concave, this bounds the curvature from above (Gershgorin).
-            bound = jnp.eye(size) / jnp.sqrt(jnp.abs(curvature).sum(axis=2, keepdims=True))
-            factored = Factored(curvature, jnp.where(jnp.isnan(root).any(axis=(1, 2), keepdims=True), bound, root))
-            newton = factored.solve_fixed(slope)
+            (trial, curvature, height), slope = self._quadratic(z, y, mode.centre + step)
+            newton = (curvature := curvature.safeguarded()).solve_fixed(slope)
             gain, reach = (newton * slope).sum(axis=1), jnp.maximum(LONGEST_STEP, jnp.abs(trial).max(axis=1))
             newton *= jnp.minimum(1.0, reach / jnp.abs(newton).max(axis=1))[:, None]
             better = jnp.isfinite(gain + height) & (height >= mode.height - 1e-10 * (1 + jnp.abs(height)))
             mode, step, left = jax.tree.map(
                 lambda new, old: jnp.where(better.reshape(-1, *[1] * (new.ndim - 1)), new, old),
-                (Mode(trial, factored, height), newton, gain),
+                (Mode(trial, curvature, height), newton, gain),
                 (mode, step / 4, left / 16),
             )
             return mode, step, left, steps + 1
 
-        identity = jnp.tile(jnp.eye(size), (count, 1, 1))
-        start = Mode(jnp.zeros((count, size)), Factored(identity, identity), jnp.full(count, -jnp.inf))
-        state = start, start.centre, jnp.ones(count), 0
+        shapes = jax.eval_shape(self._quadratic, z, y, np.zeros(self.pattern.shape))[0]
+        start = jax.tree.map(jnp.zeros_like, shapes)._replace(height=jnp.full(self.units, -jnp.inf))
+        state = start, start.centre, jnp.ones(self.units), 0
         return jax.lax.while_loop(lambda now: (now[2].max() > SETTLED) & (now[3] < MOST_STEPS), advance, state)[0]
 
     def mode(self, z: Array, y: Response) -> Mode:
         """No derivative passes through the search. Each further step from its end makes one more order right."""
         found = self._search(*jax.lax.stop_gradient((z, y)))
-        centre = found.centre
-        for _ in range(2):
-            centre += found.curvature.solve_fixed(self._slope(z, y, centre))
-        height, _, curvature = self._quadratic(z, y, centre)
-        return Mode(centre, Factored.of(curvature), height)
+        centre = jax.lax.fori_loop(
+            0, 2, lambda _, u: u + found.curvature.solve_fixed(self._slope(z, y, u)), found.centre
+        )
+        return self._quadratic(z, y, centre)[0]
 
     def _over_nodes(self, function: Callable[[Array], Array], nodes: Array) -> Array:
         if len(nodes) * self.conditional.cost <= MOST_AT_ONCE:
@@ -229,15 +221,10 @@ class Marginal(Term):
         return f"by adaptive Gauss-Hermite quadrature, with {self.nodes} nodes for each"
 
     @property
-    def _algebra_cost(self) -> int:
-        count, size = self.pattern.shape
-        return count * size**2 * (size + 30) // 60
-
-    @property
     def cost(self) -> int:
         size, width = self.pattern.shape[1], self.pattern.width
         passes = self.nodes**size + 4 * (width**2 if width <= MOST_COLOURS else size) + 4
-        return self.conditional.cost * passes + 3 * self._algebra_cost
+        return self.conditional.cost * passes + 3 * self.pattern.cost
 
     @property
     def residual_cost(self) -> int:
@@ -249,6 +236,9 @@ class Marginal(Term):
 
     def unit_of(self, observations: Ints) -> Ints:
         return np.asarray(self.pattern.group)[self.conditional.unit_of(observations)]
+
+    def rules(self, values: Floats) -> Sequence[Rule]:
+        return [Rule("continuous", self.nodes)]
 
     def obstacle(self, need: str) -> str | None:
         if need == "expectation":

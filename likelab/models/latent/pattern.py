@@ -8,7 +8,14 @@ from scipy.sparse.csgraph import connected_components
 
 from likelab.models.arrays import Array, Ints, pytree, static
 from likelab.models.errors import ModelError
-from likelab.models.limits import MAX_TIED_EFFECTS
+from likelab.models.latent.algebra import Bordered, Factored
+from likelab.models.latent.border import Border
+from likelab.models.limits import MAX_BORDER, MAX_TIED_EFFECTS
+
+# With more colours than this, products with the Hessian cost less than each unit's second derivatives.
+MOST_COLOURS = 5
+# Groups up to this size are dense matrices, whatever zeros they hold.
+MOST_DENSE = 150
 
 
 @pytree
@@ -29,6 +36,7 @@ class Pattern:
     """U x r: the place in its group of each value that a unit depends on. None if that is the colour itself."""
     width: int = static()
     """r."""
+    border: Border | None = None
 
     @classmethod
     def of(cls, touched: Ints, colour: Ints) -> "Pattern":
@@ -42,10 +50,14 @@ class Pattern:
         groups += bool((first < 0).any())
         by_colour = len(np.unique(home.astype(np.int64) * width + colour)) == count
         size = width if by_colour else int(sizes.max())
-        if groups * size**3 > MAX_TIED_EFFECTS**3:
+        work = groups * size**3
+        if size > MOST_DENSE and width <= MOST_COLOURS and (found := Border.of(touched, colour, work)):
+            border, slot = found
+            return cls(slot, colour[np.argsort(slot)][None], np.zeros_like(group), slot[touched], width, border)
+        if work > MAX_TIED_EFFECTS**3:
             raise ModelError(
-                f"{size:,} latent values are tied together, as crossed effects are, and the limit is "
-                f"{int(MAX_TIED_EFFECTS / groups ** (1 / 3)):,} for a model of {groups:,} independent group(s)."
+                f"{size:,} latent values are tied together, as crossed effects are. Beside the grouping with the most "
+                f"levels, the limit is {MAX_TIED_EFFECTS:,} effects, and {MAX_BORDER:,} for their number times its own."
             )
         rank = np.empty(count, int)
         rank[np.argsort(home, kind="stable")] = np.arange(count) - np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -88,6 +100,18 @@ class Pattern:
             return self.summed(by_colours)
         places = self.group[:, None, None], self.slots[:, :, None], self.slots[:, None, :]
         return jnp.zeros((*self.shape, self.shape[1])).at[places].add(by_colours)
+
+    def curvature(self, by_colours: Array) -> Factored | Bordered:
+        """The identity plus the sum over units of U x r x r."""
+        if self.border is not None:
+            return self.border.curvature(self.slots, by_colours)
+        return Factored.of(jnp.eye(self.shape[1]) + self.matrices(by_colours))
+
+    @property
+    def cost(self) -> int:
+        """That of factorising the curvature, in rows of a plain formula."""
+        count, size = self.shape
+        return (count * size**2 * (size + 30) if self.border is None else self.border.cost) // 60
 
     def gram(self, left: Array, right: Array) -> Array:
         """``left' right`` in each group, for sparse matrices held as U x r."""
