@@ -13,6 +13,7 @@ from scipy import integrate, stats
 
 import likelab as lk
 from likelab.inference.integration import effects
+from likelab.inference.optimise.newton import maximise
 from likelab.models.arrays import float64
 from likelab.models.latent.pattern import Pattern
 from likelab.models.limits import MAX_TIED_EFFECTS
@@ -212,3 +213,10 @@ def test_a_large_crossed_design_has_the_dense_likelihood_and_effects():
     covariance, sds = np.linalg.inv(np.eye(230) + columns.T @ columns / 1.1**2), np.repeat([0.5, 0.8], [30, 200])
     expected = sds * [covariance @ columns.T @ table.y / 1.1**2, np.sqrt(covariance.diagonal())]
     np.testing.assert_allclose(np.vstack(effects._modes(term, z[None], subject.y[None])), expected, atol=1e-10)
+
+
+def test_a_search_leaves_an_sd_of_zero_where_that_is_no_maximum():
+    fitted = linear_fit("dyestuff").fitted
+    optimum = maximise(fitted.objective, fitted.solution.z * [1, 0, 1])
+    assert optimum.converged[0]
+    assert optimum.value[0] == pytest.approx(answers("dyestuff")["ml"]["loglik"], abs=1e-6)

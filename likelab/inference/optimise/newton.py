@@ -26,6 +26,8 @@ from likelab.models.arrays import Floats, Ints, Mask, any_along, quietly
 NEGLIGIBLE_GAIN = 1e-10
 # A formula that is 0 / 0 on a bound, as in a shape of 0, has no digits left right beside it. There this gain is let go.
 GAIN_BESIDE_BOUND, BESIDE = 1e-5, 1e-4
+# In conditional standard errors: a distance or a slope that counts as none, and the step away from a level bound.
+LEVEL, TROUGH_STEP = 1e-2, 0.3
 IDLE_STEPS = 10
 # A search whose next step is under this many standard errors has all but stopped, whether or not at a maximum.
 STATIONARY = 1e-2
@@ -157,6 +159,8 @@ def maximise(
             search, objective = search.take(running), objective.take(running)
         free = ~(objective.fixed | search.active)
         frame = _frame(search, free, objective.problem.precision)
+        if _leave_troughs(search, frame, objective):
+            frame = _frame(search, free := ~(objective.fixed | search.active), objective.problem.precision)
         floor = np.clip(10 * frame.resolution, 1e-5, 0.1)
         settled = frame.stable & (frame.decrement < np.where(search.idle > 3, floor, tolerance))
         ended = settled | (search.idle > IDLE_STEPS)
@@ -192,6 +196,40 @@ def _frame(search: _Search, free: Mask, precision: float) -> _Frame:
         basis, score = basis * shrink[:, None, :], score * shrink
     resolution = precision * np.sqrt(np.vecdot(here.z * stiffness, here.z))
     return _Frame(basis, score, np.sqrt(np.vecdot(score, score)), stiffness, stable, resolution)
+
+
+def _leave_troughs(search: _Search, frame: _Frame, objective: Objective) -> bool:
+    """Step inward from a bound where the likelihood is level and curves upward, and say whether any search did.
+
+    The likelihood is even in a random effect's sd, so it has no slope at 0, and Newton's method would stay there.
+    """
+    layout, here, scale = objective.problem.layout, search.here, np.sqrt(frame.stiffness)
+    below, above = here.z - layout.low, layout.high - here.z
+    trough = (np.minimum(below, above) * scale < LEVEL) & ~objective.fixed
+    if (
+        not trough.any()
+        or not (trough := trough & (frame.decrement < 1)[:, None] & (search.releases < 2)[:, None]).any()
+    ):
+        return False
+    inverse = inverses(search.basis)
+    trough &= _column_dots(inverse, here.information @ inverse) < 0
+    trough &= np.abs(_column_dots(inverse, here.score[:, :, None])) < LEVEL * scale
+    if not len(members := np.flatnonzero(trough.any(axis=1))):
+        return False
+    step = np.where(below < above, 1, -1) * np.minimum(TROUGH_STEP / scale, (below + above) / 2)
+    axes = diagonal_matrices(np.where(scale > 0, 1 / scale, search.unit))[members]
+    search.releases[members] += 1
+    for share in (1.0, 0.1):
+        trial = objective.take(members).local((here.z + share * np.where(trough, step, 0.0))[members], axes)
+        higher = trial.value > here.value[members]
+        for mine, new in zip((*here, search.basis), (*trial, axes), strict=True):
+            mine[members[higher]] = new[higher]
+        search.active[members[higher]] &= ~trough[members[higher]]
+        search.idle[members[higher]] = 0
+        if not len(members := members[~higher]):
+            break
+        axes = axes[~higher]
+    return True
 
 
 def _freed(search: _Search, frame: _Frame, objective: Objective, ended: Mask) -> Mask:

@@ -115,7 +115,7 @@ class Factored(NamedTuple):
 
 
 class Bordered(NamedTuple):
-    """``M = [[D, B], [B', C]]`` with D diagonal, so that only the Schur complement ``C - B' inv(D) B`` is factorised."""
+    """``M = [[D, B], [B', C]]`` with D diagonal, so that only the Schur complement ``C - B' inv(D) B`` is dense."""
 
     diagonal: Array
     border: Array
