@@ -14,6 +14,7 @@ from jax.interpreters import ad, batching, mlir
 
 from likelab.inference.runtime import batching as runtime
 from likelab.inference.runtime.one_call import in_one_call
+from likelab.models.tracing import jaxprs
 from likelab.models.tracing.interruptions import calls_jax
 
 HALVES = dist.Categorical(np.array([0.5, 0.5]))
@@ -64,6 +65,17 @@ def test_the_names_of_primitives_and_their_settings():
     text = str(jax.make_jaxpr(function)(jnp.ones(2)))
     missing = [name for name in ("while[", "scan[", "length=3", " abs ", " pow ", " exp ") if name not in text]
     assert not missing, "models/tracing and inference/optimise/structure.py know operations by name"
+
+
+def test_a_scan_can_be_run_again_from_its_settings():
+    def function(rate, steps):
+        return jax.lax.scan(lambda total, step: (rate * total + step, (total, rate)), jnp.zeros(()), steps)
+
+    traced = jax.make_jaxpr(function)(2.0, jnp.ones(3))
+    (equation,) = (equation for equation in traced.eqns if equation.primitive.name == "scan")
+    body = jax.extend.core.jaxpr_as_fun(equation.params["jaxpr"])
+    found = jaxprs.scan(lambda *inputs: (body(*inputs), None), [2.0, jnp.zeros(()), jnp.ones(3)], equation.params)[0]
+    assert found[0] == 7 and found[1].tolist() == [0, 1, 3], "models/tracing/jaxprs.py"
 
 
 def test_a_primitive_can_call_back():

@@ -67,7 +67,10 @@ def apply(equation: Any, inputs: Sequence[Array]) -> list[Array]:
 
 def scan(body: Callable[..., Any], inputs: list[Array], settings: dict[str, Any]) -> tuple[list[Array], Any]:
     """Run a scan's equation with another body, which returns its results and anything more to be stacked."""
-    fixed, carried = settings["num_consts"], settings["num_carry"]
+    if "ft_in" in settings:  # JAX 0.12
+        fixed, carried, _ = map(len, settings["ft_in"].unpack())
+    else:
+        fixed, carried = settings["num_consts"], settings["num_carry"]
 
     def step(state: list[Array], items: list[Array]) -> tuple[list[Array], Any]:
         results, more = body(*inputs[:fixed], *state, *items)
