@@ -1,25 +1,30 @@
 """How often nominal 95% intervals cover the truth in small samples: Wald, profile, and likelab's default.
 
-    python benchmarks/coverage.py [--replicates 20000] [design ...]
+    python benchmarks/coverage.py [--replicates N] [--loop N] [design ...]
 
-Prints the tables of docs/coverage.md. An interval that could not be computed counts as a miss. The exit code is 1
-if the default covers less than 93.5% or more than 96.5% for any row of a regular continuous design.
+Prints the tables of docs/coverage.md. An interval that could not be computed counts as a miss. The exit code is 1 if
+the default misses its target in any design. --loop instead compares a study with a loop over fit and intervals.
 """
 
 import argparse
 import sys
+import time
+import warnings
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import stats
 
 import likelab as lk
 
 METHODS = ("wald", "profile", "auto")
-TARGET = (93.5, 96.5)
+# In per cent. A discrete design has a target for its mean over the true values, and a floor for each.
+TARGET, AT_A_BOUND, DISCRETE_MEAN, DISCRETE_FLOOR = (93.5, 96.5), (93.5, 97.5), (94.5, 97.5), 91.0
 POSITIVE = (0, None)
 PUROMYCIN = np.repeat([0.02, 0.06, 0.11, 0.22, 0.56, 1.10], 2)
+GROUP = np.repeat(np.arange(6), [3, 7, 4, 6, 5, 5])
 
 
 class Design(NamedTuple):
@@ -28,6 +33,10 @@ class Design(NamedTuple):
     truth: dict[str, float]
     rows: dict[str, Any]
     """``x``, ``n`` and ``yerr``, as ``lk.study`` takes them."""
+    replicates: int = 20_000
+    target: tuple[float, float] = TARGET
+    grid: tuple[str, Any] | None = None
+    """For a discrete design, a parameter and the true values that it takes in turn."""
 
 
 def positive(*names: str) -> dict[str, Any]:
@@ -141,30 +150,23 @@ REGULAR = {
     ),
 }
 
-OTHERS = {
-    "logistic": Design(
-        "logistic regression, 20 points on -2..2",
-        lk.Model(lambda x, a, b: dist.Bernoulli(logits=a + b * x), {"a": 0, "b": 0}),
-        {"a": 0.3, "b": 1.5},
-        {"x": np.linspace(-2, 2, 20)},
-    ),
-    "poisson": Design(
-        "Poisson regression, 8 points on -1..1",
-        lk.Model(lambda x, a, b: dist.Poisson(jnp.exp(a + b * x)), {"a": 0, "b": 0}),
-        {"a": 0.5, "b": 0.8},
-        {"x": np.linspace(-1, 1, 8)},
-    ),
-    "proportion": Design(
-        "a proportion, from 20 trials",
-        lk.Model(lambda x, p: dist.Bernoulli(probs=p), {"p": 0.5}, bounds={"p": (0, 1)}),
-        {"p": 0.1},
-        {"n": 20},
-    ),
+LOCATION_SCALE = {"start": {"loc": 0, "scale": 1}, "bounds": positive("scale")}
+IRREGULAR = {
     "on-a-bound": Design(
         "the decay, with `c >= 0` and a true `c` of 0",
         lk.Curve(lambda x, a, k, c: a * jnp.exp(-k * x) + c, {"a": 4, "k": 0.3, "c": 0.5}, bounds=positive("c")),
         {"a": 5, "k": 0.5, "c": 0, "sigma": 0.2},
         {"x": np.linspace(0, 10, 10)},
+        10_000,
+        AT_A_BOUND,
+    ),
+    "near-a-bound": Design(
+        "a mean that cannot be negative, one standard error above 0, 5 points",
+        lk.Curve(lambda x, mean: mean + 0 * x, {"mean": 1}, bounds=positive("mean")),
+        {"mean": 0.45, "sigma": 1},
+        {"x": np.zeros(5)},
+        10_000,
+        AT_A_BOUND,
     ),
     "gev": Design(
         "GEV, 30 points: the support moves",
@@ -175,48 +177,201 @@ OTHERS = {
         ),
         {"loc": 0, "scale": 1, "shape": 0.1},
         {"n": 30},
+        10_000,
     ),
     "uniform": Design(
         "uniform on 0..top, 10 points: the estimate is the edge of the support",
         lk.Model(lambda x, top: dist.Uniform(0, top), {"top": 3}, bounds=positive("top")),
         {"top": 2},
         {"n": 10},
+        5000,
+    ),
+    "laplace": Design(
+        "Laplace, 9 points: the maximum is a kink",
+        lk.Model(lambda x, loc, scale: dist.Laplace(loc, scale), **LOCATION_SCALE),
+        {"loc": 1, "scale": 2},
+        {"n": 9},
+        2500,
+    ),
+    "censored-weibull": Design(
+        "Weibull regression, 20 points on -1..1, 40% censored",
+        lk.Model(
+            lambda x, a, b, shape: dist.Weibull(jnp.exp(a + b * x), shape),
+            {"a": 0, "b": 0, "shape": 1},
+            bounds=positive("shape"),
+        ),
+        {"a": 0, "b": 0.5, "shape": 1.5},
+        {"x": np.linspace(-1, 1, 20), "censor_at": 0.92},
+        10_000,
+    ),
+    "censored-exponential": Design(
+        "exponential lifetimes, 12 points, 60% censored",
+        lk.Model(lambda x, rate: dist.Exponential(rate), {"rate": 1}, bounds=positive("rate")),
+        {"rate": 1},
+        {"n": 12, "censor_at": 0.51},
+        10_000,
+    ),
+    "censored-log-normal": Design(
+        "log-normal, 15 points, 50% censored",
+        lk.Model(lambda x, loc, scale: dist.LogNormal(loc, scale), **LOCATION_SCALE),
+        {"loc": 0, "scale": 0.7},
+        {"n": 15, "censor_at": 1.0},
+        10_000,
+    ),
+    "tobit": Design(
+        "a straight line at 12 points on 0..5, 30% censored",
+        lk.Polynomial(1),
+        {"w0": 0, "w1": 1, "sigma": 1},
+        {"x": np.linspace(0, 5, 12), "censor_at": 3.65},
+        5000,
+    ),
+    "random-intercept": Design(
+        "6 groups of 3 to 7 rows with a random intercept, half of them treated",
+        lk.Curve(lambda x, base, effect: base + effect * x["treated"], {"base": 0, "effect": 0}).random(
+            "group", "base"
+        ),
+        {"base": 0, "effect": 1, "sd(base|group)": 1, "sigma": 1},
+        {"data": {"group": GROUP, "treated": GROUP % 2}, "x": ["treated"]},
+        2500,
     ),
 }
 
+PROPORTION = lk.Model(lambda x, p: dist.Bernoulli(probs=p), {"p": 0.5}, bounds={"p": (0, 1)})
+LOGISTIC = lk.Model(lambda x, a, b: dist.Bernoulli(logits=a + b * x), {"a": 0, "b": 0})
+DISCRETE = {
+    "proportion-10": Design(
+        "a proportion, from 10 trials", PROPORTION, {}, {"n": 10}, grid=("p", np.linspace(0.005, 0.5, 100))
+    ),
+    "proportion-30": Design(
+        "a proportion, from 30 trials", PROPORTION, {}, {"n": 30}, grid=("p", np.linspace(0.005, 0.5, 100))
+    ),
+    "signal": Design(
+        "a Poisson signal over a known background of 0.6 a row, 5 rows",
+        lk.Model(lambda x, s: dist.Poisson(s + 0.6), {"s": 1}, bounds=positive("s")),
+        {},
+        {"n": 5},
+        grid=("s", np.linspace(0, 2, 101)),
+    ),
+    "two-groups": Design(
+        "the log odds ratio of two groups of 10",
+        LOGISTIC,
+        {"a": -1},
+        {"x": np.repeat([0.0, 1], 10)},
+        2000,
+        grid=("b", np.linspace(-1, 3, 5)),
+    ),
+    "logistic": Design(
+        "logistic regression, 20 points on -2..2",
+        LOGISTIC,
+        {"a": 0.3},
+        {"x": np.linspace(-2, 2, 20)},
+        2000,
+        grid=("b", np.linspace(0, 2, 5)),
+    ),
+    "poisson": Design(
+        "Poisson regression, 8 points on -1..1, with 3 to 20 events expected",
+        lk.Model(lambda x, a, b: dist.Poisson(jnp.exp(a + b * x)), {"a": 0, "b": 0}),
+        {"b": 0.8},
+        {"x": np.linspace(-1, 1, 8)},
+        2000,
+        grid=("a", np.linspace(-1, 0.8, 5)),
+    ),
+}
+DESIGNS = REGULAR | IRREGULAR | DISCRETE
 
-def measure(name: str, design: Design, replicates: int) -> np.ndarray:
-    """Print a design's rows of the table, and return the default interval's coverage in per cent."""
+
+def line(*cells: Any) -> None:
+    print(f"| {' | '.join(f'{cell:.1f}' if isinstance(cell, float) else cell for cell in cells)} |", flush=True)
+
+
+def continuous(name: str, design: Design, replicates: int) -> bool:
+    """Print a design's rows of the table, and return whether the default interval met its target."""
     study = lk.study(design.model, truth=design.truth, replicates=replicates, intervals=METHODS, **design.rows)
     summary = study.summary.drop(index="sigma2", errors="ignore")
     coverage = 100 * summary[[f"coverage_{method}" for method in METHODS]]
     failures = study.status[study.status != "ok"].value_counts()
     not_ok = ", ".join(f"{count:,} {status}" for status, count in failures.items() if count) or "0"
-    heading = f"**{name}**: {design.description}"
+    heading, last = f"**{name}**: {design.description}", not_ok + f" of {replicates:,}" * (name not in REGULAR)
     for row, shares in coverage.iterrows():
-        cells = [heading, f"`{row}`", f"{summary.truth[row]:.4g}", *(f"{share:.1f}" for share in shares), not_ok]
-        print(f"| {' | '.join(cells)} |", flush=True)
-        heading = not_ok = ""
-    return coverage["coverage_auto"].to_numpy()
+        line(heading, f"`{row}`".replace("|", "\\|"), f"{summary.truth[row]:.4g}", *shares, last)
+        heading = last = ""
+    return bool(coverage["coverage_auto"].between(*design.target).all())
+
+
+def summed(design: Design, method: str) -> np.ndarray:
+    """The exact coverage of a proportion or a signal, by a plain loop over the totals that its rows can have."""
+    (name, values), n = design.grid, design.rows["n"]
+    totals = np.arange(n + 1 if design.model is PROPORTION else 40)
+    fits = (lk.fit(design.model, y=(total + np.arange(n)) // n) for total in totals)
+    lower, upper = np.array([lk.intervals(fit, method=method).loc[name, ["lower", "upper"]] for fit in fits], float).T
+    values = values[:, None]
+    chances = (
+        stats.binom.pmf(totals, n, values)
+        if design.model is PROPORTION
+        else stats.poisson.pmf(totals, n * (values + 0.6))
+    )
+    return 100 * np.sum(chances * (lower <= values) * (values <= upper), axis=1)
+
+
+def discrete(name: str, design: Design, replicates: int) -> bool:
+    varied, values = design.grid
+    if design.truth:
+        options = {"replicates": replicates, "intervals": METHODS[1:], **design.rows}
+        summaries = [
+            lk.study(design.model, truth=design.truth | {varied: value}, **options).summary for value in values
+        ]
+        columns = [f"coverage_{method}" for method in METHODS[1:]]
+        rows = {
+            row: 100 * np.array([summary.loc[row, columns] for summary in summaries], float).T
+            for row in summaries[0].index
+        }
+    else:
+        rows = {varied: np.array([summed(design, method) for method in METHODS[1:]])}
+    heading = f"**{name}**: {design.description}"
+    grid = f"{len(values)} of `{varied}`, {values[0]:g} to {values[-1]:g}"
+    for row, (profile, default) in rows.items():
+        line(heading, grid, f"`{row}`", profile.mean(), profile.min(), default.mean(), default.min())
+        heading = grid = ""
+    return all(
+        DISCRETE_MEAN[0] <= own.mean() <= DISCRETE_MEAN[1] and own.min() >= DISCRETE_FLOOR for _, own in rows.values()
+    )
+
+
+def loop(name: str, design: Design, count: int) -> None:
+    """Whether a study counts what a user would get, on the first of its own data sets. At 80% there are more misses."""
+    truth = design.truth | ({} if design.grid is None else {design.grid[0]: np.median(design.grid[1])})
+    study = lk.study(design.model, truth=truth, replicates=2560, intervals="auto", level=0.8, **design.rows)
+    counted = study.to_frame().pivot(index="replicate", columns="name", values="covered_auto")[list(truth)][:count]
+    rows = {key: value for key, value in design.rows.items() if key != "censor_at"}
+    limit, looped = design.rows.get("censor_at"), []
+    for y in lk.simulate(design.model, truth=truth, size=2560, **rows)[:count]:
+        seen = {"y": y} if limit is None else {"y": np.minimum(y, limit), "censored": y > limit}
+        fit = lk.fit(design.model, **seen, **{key: value for key, value in rows.items() if key != "n"})
+        table = lk.intervals(fit, level=0.8, replicates=500)
+        looped.append([table.lower[row] <= value <= table.upper[row] for row, value in truth.items()])
+    differ = np.count_nonzero(counted.to_numpy() != looped)
+    line(name, str(counted.size), 100 * counted.to_numpy().mean(), 100 * np.mean(looped), str(differ))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("designs", nargs="*", help=f"any of {', '.join(REGULAR | OTHERS)}; by default, all")
-    parser.add_argument("--replicates", type=int, default=20_000)
+    parser.add_argument("designs", nargs="*", help=f"any of {', '.join(DESIGNS)}; by default, all")
+    parser.add_argument("--replicates", type=int, help="by default, each design's own number")
+    parser.add_argument("--loop", type=int, metavar="N", help="loop over this many data sets")
     options = parser.parse_args()
-    if unknown := set(options.designs) - set(REGULAR | OTHERS):
+    if unknown := set(options.designs) - set(DESIGNS):
         parser.error(f"there is no design called {', '.join(sorted(unknown))}")
+    warnings.simplefilter("ignore", lk.FitWarning)
     missed = []
-    for title, designs in (("Regular continuous designs", REGULAR), ("Discrete and boundary designs", OTHERS)):
-        print(f"\n## {title}\n\n| Design | Row | Truth | Wald | Profile | Default | Fits not `ok` |")
-        print("|---|---|--:|--:|--:|--:|---|")
-        for name in (name for name in designs if name in (options.designs or designs)):
-            coverage = measure(name, designs[name], options.replicates)
-            if designs is REGULAR and not ((coverage >= TARGET[0]) & (coverage <= TARGET[1])).all():
-                missed.append(name)
+    for name in options.designs or DESIGNS:
+        design, begun = DESIGNS[name], time.process_time()
+        if options.loop:
+            loop(name, design, options.loop)
+        elif not (discrete if design.grid else continuous)(name, design, options.replicates or design.replicates):
+            missed.append(name)
+        print(f"{name}: {time.process_time() - begun:.0f} CPU-seconds", file=sys.stderr)
     if missed:
-        print(f"\nThe default interval is outside {TARGET[0]}-{TARGET[1]}% in: {', '.join(missed)}", file=sys.stderr)
+        print(f"The default interval misses its target in: {', '.join(missed)}", file=sys.stderr)
     return 1 if missed else 0
 
 

@@ -186,8 +186,7 @@ def hessian(case: Case, evidence: Evidence) -> None:
     if np.isnan(errors).all():
         raise Unavailable(f"the fit's status is {Fit(fitted).status}, and it has no standard errors")
     evidence.stderrs["hessian"] = errors
-    lower, upper = pivots.wald(fitted, case.level)
-    evidence.intervals["wald"] = lower[0], upper[0]
+    evidence.intervals["wald"] = interval_methods.table(fitted, case.level, "wald", 0, case.seed)[:2]
     if case.problem.design.cluster is not None:
         evidence.stderrs["cluster"] = fitted.errors()[0]
         record_default_intervals(case, evidence)

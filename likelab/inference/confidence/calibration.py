@@ -4,6 +4,7 @@ The p-value of ``target = psi`` is twice the smaller tail of r, with ties counte
 the values whose p-value is over ``1 - level``. This is the parametric bootstrap of DiCiccio, Martin and Stern (2001).
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from likelab.inference.optimise.objective import Objective
 from likelab.inference.optimise.whitening import diagonal_matrices
 from likelab.inference.solution import Cause, Solution, lengths
 from likelab.models.arrays import Floats, Ints, Mask, quietly
+from likelab.models.errors import ModelError
 from likelab.models.problem import Problem
 
 # Two signed roots closer than this are tied. A quick fit may miss a maximum on an edge by the second amount.
@@ -52,20 +54,17 @@ class Reference:
     """For the negative and the positive roots, whether a bound holds some of them back."""
 
     @classmethod
-    def of(cls, roots: Floats, found: outcomes.Outcomes, stopped: Mask | bool = False) -> "Reference":
-        """Outcomes that could not be fitted are left out, as such data would have given no interval."""
+    def of(cls, roots: Floats, found: outcomes.Outcomes, stopped: Mask | bool = False) -> "Reference | None":
+        """Outcomes that could not be fitted are left out, as they would have given no interval. None if most are."""
         order = np.argsort(roots)[: np.count_nonzero(~np.isnan(roots))]
-        weights = found.weights[:, order] / found.weights[:, order].sum(axis=1, keepdims=True)
+        if not np.median(kept := found.weights[:, order].sum(axis=1, keepdims=True)) > 0.5:
+            return None
+        weights = found.weights[:, order] / kept
         own = np.full(len(weights), outcomes.NEGLIGIBLE) if found.exact else np.sum(weights**2, axis=1)
         # One outcome on a bound, such as no successes, is merely the end of the sample space.
         held_back = (roots[stopped & (side * roots > TIE)] for side in (-1, 1))
-        return cls(
-            roots[order],
-            weights,
-            own,
-            found.exact,
-            np.array([len(part) > 1 and np.ptp(part) > TIE for part in held_back]),
-        )
+        binds = np.array([len(part) > 1 and np.ptp(part) > TIE for part in held_back])
+        return cls(roots[order], weights, own, found.exact, binds)
 
     def beyond(self, side: Floats, size: Floats, point: Ints) -> Floats:
         """The probability that ``side * r`` exceeds ``size``."""
@@ -83,9 +82,9 @@ class Reference:
         further, as_far = (self.beyond(side, np.abs(r) + margin, point) for margin in (TIE, -TIE))
         return (further + as_far + own) / 2 / (1 + own), (as_far + own) / (1 + own)
 
-    def upper_tail(self, root: float) -> float:
+    def upper_tail(self, root: Floats, point: Ints) -> Floats:
         """The mid-P value of a root that has no sign."""
-        return 1.0 if root < TIE else float(self.tails(np.array([root]), np.zeros(1, int))[0][0])
+        return np.where(root < TIE, 1.0, self.tails(root, point)[0])
 
     def pvalue(self, r: Floats, point: Ints) -> Floats:
         """Twice the mid-P tail, unless the other side has too little probability to use its half.
@@ -116,24 +115,35 @@ class Calibration(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective, peak: Solution, replicates: int, seed: int) -> "Calibration":
-        rough = np.isin(peak.cause, (Cause.KINK, Cause.ON_EDGE)).any()
+        rough = np.isin(peak.cause, (Cause.KINK, Cause.ON_EDGE)).mean() > 0.5
         return cls(objective.problem.expansion[0], replicates, seed, bool(rough))
 
-    def outcomes_at(self, z: Floats) -> tuple[outcomes.Outcomes, Floats, Ints] | None:
-        """The outcomes at a few of the points ``z``; those few; and which of them is nearest to each."""
+    def pvalues(self, targets: Sequence[Targets], z: Floats, r: Floats, root: Floats) -> Floats:
+        """For B signed roots of one null, whose constrained estimates are ``z``. NaN where there are none.
+
+        The targets are those of one member, and ``root`` is that of each free fit. The signed root of an outcome does
+        not depend on where it was drawn, so one set of fits serves every member. Only the weights differ, and each
+        member takes those of the nearest of a few of the estimates.
+        """
         points, nearest = _anchors(z, EXACT_ANCHORS)
-        if (found := outcomes.enumerated(self.problem, points)) is not None:
-            return found, points, nearest
-        if not self.replicates:
-            return None
-        points, nearest = _anchors(z, ANCHORS)
-        return outcomes.simulated(self.problem, points, self.replicates, self.seed), points, nearest
+        if (found := outcomes.enumerated(self.problem, points)) is None and self.replicates:
+            points, nearest = _anchors(z, ANCHORS)
+            # Far out on a plateau, a model's draws may not be finite.
+            with contextlib.suppress(ModelError):
+                found = outcomes.simulated(self.problem, points, self.replicates, self.seed)
+        psi, errors = linearised(targets, z[:1])[0][0], np.median(np.nan_to_num(lengths(root)), axis=0)
+        if found is None or (reference := self._reference(found, targets, psi, points, errors)) is None:
+            return np.full(len(r), np.nan)
+        return reference.pvalue(r, nearest) if self._signed(targets) else reference.upper_tail(np.abs(r), nearest)
+
+    def _signed(self, targets: Sequence[Targets]) -> bool:
+        return len(targets) == 1 and not self.thorough
 
     @quietly
-    def reference(
+    def _reference(
         self, found: outcomes.Outcomes, targets: Sequence[Targets], psi: Floats, points: Floats, errors: Floats
-    ) -> Reference:
-        """Fit each outcome with one member's C targets at ``psi``, and freely. With several, roots have no sign."""
+    ) -> Reference | None:
+        """Fit each outcome with the C targets at ``psi``, and freely."""
         objective, first = Objective.of(self.problem, found.y), np.zeros(len(found.y), int)
         targets, origins = [target.take(first) for target in targets], points[np.argmax(found.weights, axis=0)]
         values, errors = np.tile(psi, (len(first), 1)), np.tile(errors, (len(first), 1))
@@ -147,7 +157,7 @@ class Calibration(NamedTuple):
             free.z[higher], free.value[higher] = searched.z[higher], searched.loglik[higher]
         roots = np.sqrt(2 * np.maximum(free.value - null.value, 0))
         roots[~np.isfinite(null.value)] = np.nan
-        if len(targets) > 1 or self.thorough:
+        if not self._signed(targets):
             return Reference.of(roots, found)
         estimates, gradients = linearised(targets, free.z)
         on_bound = free.active | (free.z == self.problem.layout.low) | (free.z == self.problem.layout.high)
@@ -185,7 +195,8 @@ def calibrated_ends(
         found = np.full(len(ends), -np.inf)
         for k in np.flatnonzero(np.isfinite(paths.end[ends])):
             end, size = ends[k : k + 1], np.sqrt(np.maximum(-2 * paths.last_excess[ends[k]], 0))
-            pvalue = pvalues(draws, paths.profiles.take(end), paths.last_z[end], -paths.side[end] * size)[0]
+            own = paths.profiles.take(end)
+            pvalue = draws.pvalues([own.targets], paths.last_z[end], -paths.side[end] * size, own.peak.root)[0]
             lost[end], excess, short = np.isnan(pvalue), -special.ndtri(pvalue / 2) - normal, cutoff[k] - size
             # An end on a bound or an edge stays there however far the cutoff grows.
             if not (np.isnan(pvalue) or (short > 0.01 and excess < 0)):
@@ -197,32 +208,11 @@ def calibrated_ends(
         pilot = calibration._replace(replicates=round(PILOT * calibration.replicates))
         cutoffs, tolerance = np.maximum(cutoffs - miss(pilot, wanted, cutoffs), normal / 4), SIMULATED_TOLERANCE
         cutoffs[np.isinf(cutoffs)] = normal
-    found = crossings(
-        lambda live, cutoff: miss(calibration, wanted[live], cutoff),
-        cutoffs,
-        (np.nan, np.nan),
-        1.0,
-        (LEAST_CUTOFF, np.inf),
-        tolerance,
-    )
+    limits = LEAST_CUTOFF, np.inf
+    found = crossings(lambda live, at: miss(calibration, wanted[live], at), cutoffs, limits=limits, tolerance=tolerance)
     move(wanted, np.maximum(found.distance, LEAST_CUTOFF))
     ends = reviewed(paths, landmarks=plain.landmarks)
     return ends._replace(value=np.where(lost.reshape(-1, 2), np.nan, ends.value))
-
-
-def pvalues(calibration: Calibration, profiles: Profiles, z: Floats, r: Floats) -> Floats:
-    """For signed roots of one target at one value, whose constrained estimates are ``z``. NaN where there are none.
-
-    The root of an outcome does not depend on where it was drawn, so one set of fits serves every member. Only the
-    weights differ, and each member takes those of the nearest of a few of the estimates.
-    """
-    if (drawn := calibration.outcomes_at(z)) is None:
-        return np.full(len(r), np.nan)
-    found, points, nearest = drawn
-    target = profiles.targets.take(np.zeros(1, int))
-    errors = np.median(np.nan_to_num(lengths(profiles.peak.root)), axis=0)
-    reference = calibration.reference(found, [target], target.linearised(z[:1])[0], points, errors)
-    return reference.tails(np.abs(r), nearest)[0] if calibration.thorough else reference.pvalue(r, nearest)
 
 
 def _anchors(z: Floats, most: int) -> tuple[Floats, Ints]:

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from likelab.inference.confidence import choice
-from likelab.inference.confidence.calibration import Calibration, pvalues, unidentified
+from likelab.inference.confidence.calibration import Calibration, unidentified
 from likelab.inference.confidence.endpoints import interval_ends
 from likelab.inference.confidence.methods import (
     FORMULAS,
@@ -64,12 +64,7 @@ def covers(
             held, roots = _holds(profiles, psi, bounds, near, level, method, part.calibrated)
             uncorrected = np.isnan(roots.correction) & part.fallback[member]
             for k in range(len(rows)):
-                stuck = np.flatnonzero(testing & (column == k) & ~roots.converged & np.isfinite(roots.r))[:16]
-                thorough = (
-                    len(stuck) > 0
-                    and unidentified(profiles.objective.take(stuck), profiles.peak.take(stuck), roots.z[stuck]).mean()
-                    > 0.5
-                )
+                thorough = testing and _unidentified(profiles.take(column == k), roots.take(column == k))
                 own = np.flatnonzero((column == k) & (part.calibrated | uncorrected | thorough))
                 own = own[np.abs(roots.r[own]) > SURELY_INSIDE * profiles.cutoffs(level)[own, 0]]
                 if len(own):
@@ -85,6 +80,15 @@ def _own_seed(fitted: Fitted, seed: int) -> int:
     return seed + zlib.crc32(np.ascontiguousarray(fitted.y).tobytes())
 
 
+def _unidentified(profiles: Profiles, roots: Roots) -> bool:
+    """Whether one row's null leaves a parameter without effect, as judged by a few members."""
+    stuck = np.flatnonzero(~roots.converged & np.isfinite(roots.r))
+    if len(stuck) <= len(roots.r) / 2:
+        return False
+    some = profiles.take(stuck[:16])
+    return bool(unidentified(some.objective, some.peak, roots.z[stuck[:16]]).mean() > 0.5)
+
+
 def _pooled(
     fitted: Fitted, profiles: Profiles, roots: Roots, level: float, method: str, seed: int, thorough: bool
 ) -> Floats:
@@ -94,7 +98,8 @@ def _pooled(
         tails = round(choice.FEWEST_IN_TAILS / (1 - level))
         count = int(np.clip(choice.DRAWS_EACH * len(roots.r), min(count, FEWEST_DRAWS), MOST_DRAWS).clip(tails))
     calibration = Calibration.of(profiles.objective, profiles.peak, count, _own_seed(fitted, seed))
-    return pvalues(calibration._replace(thorough=thorough), profiles, roots.z, roots.r)
+    target = profiles.targets.take(np.zeros(1, int))
+    return calibration._replace(thorough=thorough).pvalues([target], roots.z, roots.r, profiles.peak.root)
 
 
 def _holds(

@@ -167,11 +167,12 @@ def _of_smaller(larger: Fitted, smaller: Fitted, options: Options) -> RatioTest:
     draws = wanted and choice.chosen_replicates(
         larger, USUAL_LEVEL, options.method, options.replicates, choice.THOROUGH
     )
-    if not draws or smaller.problem.obstacle("simulation"):
-        return by_chi_square(statistic, df, inside.on_edge, inside.identified, options)
-    found = outcomes.simulated(smaller.problem.expansion[0], smaller.solution.z, draws, options.seed)
-    free, null = (
-        estimate(own.expansion[0], found.y, route_for(own, "auto")).loglik for own in (problem, smaller.problem)
-    )
-    roots = np.where(np.isfinite(free - null), np.sqrt(2 * np.maximum(free - null, 0)), np.nan)
-    return RatioTest(statistic, df, Reference.of(roots, found).upper_tail(np.sqrt(statistic)), "calibrated")
+    if draws and not smaller.problem.obstacle("simulation"):
+        found = outcomes.simulated(smaller.problem.expansion[0], smaller.solution.z, draws, options.seed)
+        problems = problem.expansion[0], smaller.problem.expansion[0]
+        free, null = (estimate(own, found.y, route_for(own, "auto")).loglik for own in problems)
+        roots = np.where(np.isfinite(free - null), np.sqrt(2 * np.maximum(free - null, 0)), np.nan)
+        if reference := Reference.of(roots, found):
+            pvalue = reference.upper_tail(np.sqrt([statistic]), np.zeros(1, int))[0]
+            return RatioTest(statistic, df, float(pvalue), "calibrated")
+    return by_chi_square(statistic, df, inside.on_edge, inside.identified, options)

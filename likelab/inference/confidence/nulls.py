@@ -1,5 +1,6 @@
 """The test that some rows have given values: exact, cluster-robust, by r*, calibrated, or by chi-square."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ class RatioTest:
     df: int
     pvalue: float
     method: str
-    """``exact``, ``rstar``, ``calibrated``, ``cluster``, or ``profile`` for plain chi-square."""
+    """``exact``, ``rstar``, ``calibrated``, ``cluster``, or ``profile`` for the large-sample distribution."""
 
     def __repr__(self) -> str:
         return (
@@ -124,16 +125,16 @@ def _by_rule(fitted: Fitted, landscape: Landscape, null: Null, found: _Constrain
             plain, USUAL_LEVEL, method, options.replicates, 1 if identified else choice.THOROUGH
         )
         calibration = Calibration.of(landscape.objective, landscape.peak, draws, options.seed)
-        if drawn := calibration.outcomes_at(found.z):
-            targets, errors = each_target(fitted, null.rows, 1), np.nan_to_num(lengths(landscape.peak.root)[0])
-            reference = calibration._replace(thorough=not identified).reference(
-                drawn[0], targets, null.psi, found.z, errors
-            )
-            signed = df == 1 and identified
-            pvalue = (
-                reference.pvalue(np.array([found.r]), drawn[2])[0] if signed else reference.upper_tail(abs(found.r))
-            )
+        targets, r = each_target(fitted, null.rows, 1), np.array([found.r])
+        pvalue = calibration._replace(thorough=not identified).pvalues(targets, found.z, r, landscape.peak.root)[0]
+        if not np.isnan(pvalue):
             return RatioTest(statistic, df, float(pvalue), "calibrated")
+        if method == "calibrated":
+            raise ModelError("The data sets that were drawn under this null could not be fitted. Use method='profile'.")
+    problem = fitted.problem
+    if method == "auto" and regular and df > 1 and problem.free_noise and problem.size - 1 not in null.rows:
+        # A curve is near enough to linear for F to allow for its estimated noise, which chi-square does not.
+        return dataclasses.replace(by_f(problem, problem.dof * np.expm1(statistic / problem.n), df), method="profile")
     return by_chi_square(statistic, df, on_bound, identified, options)
 
 
