@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from scipy import stats
 
 import likelab as lk
@@ -35,8 +36,8 @@ class Design(NamedTuple):
     """``x``, ``n`` and ``yerr``, as ``lk.study`` takes them."""
     replicates: int = 20_000
     target: tuple[float, float] = TARGET
-    grid: tuple[str, Any] | None = None
-    """For a discrete design, a parameter and the true values that it takes in turn."""
+    grid: dict[str, np.ndarray] | None = None
+    """For a discrete design, the true values that the parameters take in turn."""
 
 
 def positive(*names: str) -> dict[str, Any]:
@@ -240,41 +241,41 @@ PROPORTION = lk.Model(lambda x, p: dist.Bernoulli(probs=p), {"p": 0.5}, bounds={
 LOGISTIC = lk.Model(lambda x, a, b: dist.Bernoulli(logits=a + b * x), {"a": 0, "b": 0})
 DISCRETE = {
     "proportion-10": Design(
-        "a proportion, from 10 trials", PROPORTION, {}, {"n": 10}, grid=("p", np.linspace(0.005, 0.5, 100))
+        "a proportion, from 10 trials", PROPORTION, {}, {"n": 10}, grid={"p": np.linspace(0.005, 0.5, 100)}
     ),
     "proportion-30": Design(
-        "a proportion, from 30 trials", PROPORTION, {}, {"n": 30}, grid=("p", np.linspace(0.005, 0.5, 100))
+        "a proportion, from 30 trials", PROPORTION, {}, {"n": 30}, grid={"p": np.linspace(0.005, 0.5, 100)}
     ),
     "signal": Design(
         "a Poisson signal over a known background of 0.6 a row, 5 rows",
         lk.Model(lambda x, s: dist.Poisson(s + 0.6), {"s": 1}, bounds=positive("s")),
         {},
         {"n": 5},
-        grid=("s", np.linspace(0, 2, 101)),
+        grid={"s": np.linspace(0, 2, 101)},
     ),
     "two-groups": Design(
         "the log odds ratio of two groups of 10",
         LOGISTIC,
-        {"a": -1},
+        {},
         {"x": np.repeat([0.0, 1], 10)},
         2000,
-        grid=("b", np.linspace(-1, 3, 5)),
+        grid={"a": np.linspace(-0.2, -2.3, 8), "b": np.linspace(0, 2.8, 8)},
     ),
     "logistic": Design(
         "logistic regression, 20 points on -2..2",
         LOGISTIC,
-        {"a": 0.3},
+        {},
         {"x": np.linspace(-2, 2, 20)},
         2000,
-        grid=("b", np.linspace(0, 2, 5)),
+        grid={"a": np.linspace(-1.2, 0.9, 8), "b": np.linspace(0, 2.1, 8)},
     ),
     "poisson": Design(
-        "Poisson regression, 8 points on -1..1, with 3 to 20 events expected",
+        "Poisson regression, 8 points on -1..1, with 4 to 17 events expected",
         lk.Model(lambda x, a, b: dist.Poisson(jnp.exp(a + b * x)), {"a": 0, "b": 0}),
-        {"b": 0.8},
+        {},
         {"x": np.linspace(-1, 1, 8)},
         2000,
-        grid=("a", np.linspace(-1, 0.8, 5)),
+        grid={"a": np.linspace(-1, 0.75, 8), "b": np.linspace(1.4, 0, 8)},
     ),
 }
 DESIGNS = REGULAR | IRREGULAR | DISCRETE
@@ -300,7 +301,7 @@ def continuous(name: str, design: Design, replicates: int) -> bool:
 
 def summed(design: Design, method: str) -> np.ndarray:
     """The exact coverage of a proportion or a signal, by a plain loop over the totals that its rows can have."""
-    (name, values), n = design.grid, design.rows["n"]
+    ((name, values),), n = design.grid.items(), design.rows["n"]
     totals = np.arange(n + 1 if design.model is PROPORTION else 40)
     fits = (lk.fit(design.model, y=(total + np.arange(n)) // n) for total in totals)
     lower, upper = np.array([lk.intervals(fit, method=method).loc[name, ["lower", "upper"]] for fit in fits], float).T
@@ -314,24 +315,19 @@ def summed(design: Design, method: str) -> np.ndarray:
 
 
 def discrete(name: str, design: Design, replicates: int) -> bool:
-    varied, values = design.grid
-    if design.truth:
+    grid = pd.DataFrame(design.grid)
+    if grid.shape[1] > 1:
         options = {"replicates": replicates, "intervals": METHODS[1:], **design.rows}
-        summaries = [
-            lk.study(design.model, truth=design.truth | {varied: value}, **options).summary for value in values
-        ]
-        columns = [f"coverage_{method}" for method in METHODS[1:]]
-        rows = {
-            row: 100 * np.array([summary.loc[row, columns] for summary in summaries], float).T
-            for row in summaries[0].index
-        }
+        studies = [lk.study(design.model, truth=dict(truth), seed=k, **options) for k, truth in grid.iterrows()]
+        shares = np.array([study.summary[["coverage_profile", "coverage_auto"]] for study in studies])
+        rows = dict(zip(grid, 100 * shares.transpose(1, 2, 0), strict=True))
     else:
-        rows = {varied: np.array([summed(design, method) for method in METHODS[1:]])}
+        rows = {row: np.array([summed(design, method) for method in METHODS[1:]]) for row in grid}
     heading = f"**{name}**: {design.description}"
-    grid = f"{len(values)} of `{varied}`, {values[0]:g} to {values[-1]:g}"
     for row, (profile, default) in rows.items():
-        line(heading, grid, f"`{row}`", profile.mean(), profile.min(), default.mean(), default.min())
-        heading = grid = ""
+        values = f"{len(grid)} from {grid[row].iloc[0]:g} to {grid[row].iloc[-1]:g}"
+        line(heading, f"`{row}`", values, profile.mean(), profile.min(), default.mean(), default.min())
+        heading = ""
     return all(
         DISCRETE_MEAN[0] <= own.mean() <= DISCRETE_MEAN[1] and own.min() >= DISCRETE_FLOOR for _, own in rows.values()
     )
@@ -339,7 +335,7 @@ def discrete(name: str, design: Design, replicates: int) -> bool:
 
 def loop(name: str, design: Design, count: int) -> None:
     """Whether a study counts what a user would get, on the first of its own data sets. At 80% there are more misses."""
-    truth = design.truth | ({} if design.grid is None else {design.grid[0]: np.median(design.grid[1])})
+    truth = design.truth or {row: np.median(values) for row, values in design.grid.items()}
     study = lk.study(design.model, truth=truth, replicates=2560, intervals="auto", level=0.8, **design.rows)
     counted = study.to_frame().pivot(index="replicate", columns="name", values="covered_auto")[list(truth)][:count]
     rows = {key: value for key, value in design.rows.items() if key != "censor_at"}
