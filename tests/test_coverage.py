@@ -29,18 +29,21 @@ def test_the_default_interval_covers_for_a_skewed_distribution():
 
 
 @pytest.mark.parametrize(
-    ("model", "truth", "x", "statuses"),
-    [(DECAY, TRUTH, X, {"ok"}), (LOGISTIC, {"a": 0.3, "b": 2.0}, np.linspace(-2, 2, 8), {"ok", "unbounded"})],
+    ("model", "truth", "x", "method", "statuses"),
+    [
+        (DECAY, TRUTH, X, "auto", {"ok"}),
+        (LOGISTIC, {"a": 0.3, "b": 2.0}, np.linspace(-2, 2, 8), "profile", {"ok", "unbounded"}),
+    ],
 )
-def test_a_study_agrees_with_the_intervals_of_its_own_replicates(model, truth, x, statuses):
+def test_a_study_agrees_with_the_intervals_of_its_own_replicates(model, truth, x, method, statuses):
     """At a low level about half of the intervals miss, so each replicate tests the agreement."""
     count, level = 24, 0.6
-    study = lk.study(model, truth=truth, x=x, replicates=count, intervals="auto", level=level)
+    study = lk.study(model, truth=truth, x=x, replicates=count, intervals=method, level=level)
     assert set(study.status) == statuses
-    counted = study.to_frame().pivot(index="replicate", columns="name", values="covered_auto")
+    counted = study.to_frame().pivot(index="replicate", columns="name", values=f"covered_{method}")
     for replicate, y in enumerate(lk.simulate(model, truth=truth, x=x, size=count)):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The fit is unbounded")
-            table = lk.intervals(lk.fit(model, x=x, y=y), level=level)
+            table = lk.intervals(lk.fit(model, x=x, y=y), level=level, method=method)
         for name, value in truth.items():
             assert counted[name][replicate] == (table.lower[name] <= value <= table.upper[name]), (replicate, name)

@@ -62,8 +62,8 @@ class Reference:
         weights = found.weights[:, order] / kept
         own = np.full(len(weights), outcomes.NEGLIGIBLE) if found.exact else np.sum(weights**2, axis=1)
         # One outcome on a bound, such as no successes, is merely the end of the sample space.
-        held_back = (roots[stopped & (side * roots > TIE)] for side in (-1, 1))
-        binds = np.array([len(part) > 1 and np.ptp(part) > TIE for part in held_back])
+        restrained = (roots[stopped & (side * roots > TIE)] for side in (-1, 1))
+        binds = np.array([len(part) > 1 and np.ptp(part) > TIE for part in restrained])
         return cls(roots[order], weights, own, found.exact, binds)
 
     def beyond(self, side: Floats, size: Floats, point: Ints) -> Floats:

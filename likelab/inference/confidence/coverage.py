@@ -61,7 +61,7 @@ def covers(
             member, column = np.tile(alive, len(rows)), np.repeat(np.arange(len(rows)), len(alive))
             profiles = Profiles.of(part.objective.take(member), targets.take(column), part.peak.take(member), part.rule)
             psi, bounds = truth[rows[column]], np.column_stack(row_bounds(fitted))[rows[column]]
-            held, roots = _holds(profiles, psi, bounds, near, level, method, part.calibrated)
+            holds, roots = _holds(profiles, psi, bounds, near, level, method, part.calibrated)
             uncorrected = np.isnan(roots.correction) & part.fallback[member]
             for k in range(len(rows)):
                 thorough = testing and _unidentified(profiles.take(column == k), roots.take(column == k))
@@ -69,8 +69,8 @@ def covers(
                 own = own[np.abs(roots.r[own]) > SURELY_INSIDE * profiles.cutoffs(level)[own, 0]]
                 if len(own):
                     pvalue = _pooled(fitted, profiles.take(own), roots.take(own), level, method, seed, thorough)
-                    held[own] = np.where(np.isnan(pvalue), held[own], pvalue > 1 - level)
-            covered[part.members[member], rows[column]] = held
+                    holds[own] = np.where(np.isnan(pvalue), holds[own], pvalue > 1 - level)
+            covered[part.members[member], rows[column]] = holds
     covered[:, images] = covered[:, plan.sole[images]]
     return covered
 
@@ -118,14 +118,14 @@ def _holds(
     if calibrated and len(odd := np.flatnonzero(~roots.sure | (np.abs(roots.r) > cutoffs[:, 0]))):
         roots.adopt(odd, profiles.take(odd).afresh(psi[odd], None if near is None else np.tile(near, (len(odd), 1))))
     statistic = roots.r + roots.correction if method == "rstar" else roots.best
-    held, lopsided = (statistic <= cutoffs[:, 0]) & (-statistic <= cutoffs[:, 1]), profiles.lopsided(psi, roots.r)
+    holds, lopsided = (statistic <= cutoffs[:, 0]) & (-statistic <= cutoffs[:, 1]), profiles.lopsided(psi, roots.r)
     if calibrated:
-        return held, roots
+        return holds, roots
 
-    doubtful = np.where(held, lopsided & (psi * profiles.estimate < 0), lopsided | ~roots.sure)
-    if len(odd := np.flatnonzero(held & ~doubtful & profiles.strays(roots.z, [guess]))):
+    doubtful = np.where(holds, lopsided & (psi * profiles.estimate < 0), lopsided | ~roots.sure)
+    if len(odd := np.flatnonzero(holds & ~doubtful & profiles.strays(roots.z, [guess]))):
         doubtful[odd] = profiles.take(odd).is_mirror(profiles.take(odd).maximum_above(roots.z[odd]))
-    if len(odd := np.flatnonzero(~held & ~doubtful)):
+    if len(odd := np.flatnonzero(~holds & ~doubtful)):
         plain = dataclasses.replace(profiles.take(odd), rule=None)
         doubtful[odd] = (plain.afresh(psi[odd]).excess > roots.excess[odd] + 0.01) | plain.bent(cutoffs[odd, 0])
     if len(odd := np.flatnonzero(doubtful)):
@@ -138,8 +138,8 @@ def _holds(
         # The truth stands in for the other rows' paths, from which an interval's ends are also fitted.
         ends = interval_ends(part, cutoffs[odd], low, high, landmarks=None if near is None else near[None])
         lower, upper = np.where(ends.corrected | (method != "rstar"), ends.value, np.nan).T
-        held[odd] = (lower <= truth[odd]) & (truth[odd] <= upper)
-    return held, roots
+        holds[odd] = (lower <= truth[odd]) & (truth[odd] <= upper)
+    return holds, roots
 
 
 def _is_image(fitted: Fitted, quantity: int, parameter: int, truth: Floats) -> bool:

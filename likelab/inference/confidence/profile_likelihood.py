@@ -210,7 +210,7 @@ class Profiles:
         return constrain(self.objective, [self.targets], psi[:, None], self.pivot[:, None], self.peak.z)
 
     def _rescaled(self, psi: Floats, guesses: list[Floats]) -> Optimum:
-        """The mean of a curve is best where it was, whatever its noise is held at."""
+        """The mean of a curve is best where it was, whatever its noise is fixed at."""
         optimum, ratio = Optimum.empty(self.peak.z), psi / self.peak.z[:, -1]
         fall = self.objective.problem.n * (np.log(ratio) + np.expm1(-2 * np.log(ratio)) / 2)
         optimum.z[:, -1], optimum.value[:] = psi, np.where(np.isnan(fall), -np.inf, self.peak.loglik - fall)
@@ -243,7 +243,7 @@ class Profiles:
 
     @quietly
     def at(self, psi: Floats, guesses: list[Floats], interpolate: bool = True) -> Roots:
-        """Fit with each target held at ``psi``, from the best of the guesses."""
+        """Fit with each target fixed at ``psi``, from the best of the guesses."""
         roots = self._roots(psi, guesses, interpolate)
         if self.targets.function is not None:
             # Far from the estimate the pivot may be unable to meet the constraint, where another coordinate can.

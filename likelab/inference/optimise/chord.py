@@ -42,7 +42,7 @@ def _value_and_gradient(shared: tuple[Term, Partial | None], z: Array, y: Respon
 
 
 def chord_optimum(objective: Objective, targets: Targets, psi: Floats, start: Floats, root: Floats) -> Optimum:
-    """Climb with each target at ``psi``, taking ``root`` for the curvature throughout. The result has no roots."""
+    """Maximise with each target at ``psi``, taking ``root`` for the curvature throughout. The result has no roots."""
     problem = objective.problem
 
     def newton(live: Ints, z: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
