@@ -19,8 +19,8 @@ from likelab.models.response import Response
 from likelab.models.terms.gaussian import LeastSquares
 from likelab.models.terms.protocol import Term
 
-# The residuals' serial correlation as a normal score: what a sound fit passes once in 30,000 times, and never.
-SOME_PATTERN, CLEAR_PATTERN = 4.0, 5.5
+# The residuals' serial correlation as a normal score: a sound fit passes it at most once in 30,000 times.
+PATTERN = 4.0
 # A nonlinear parameter is weakly determined if its standard error is over this share of it.
 WEAK = 0.2
 # The distances along each axis, in conditional standard errors, at which the likelihood must keep falling.
@@ -50,8 +50,7 @@ def patience(objective: Objective, optimum: Optimum) -> Ints:
     doubted, depth = optimum.converged, np.full(len(finite), np.inf)
     if (orderings := series(problem.design)) and has_residuals(problem):
         pattern, dispersion = _misfit(objective, optimum.z, orderings)
-        rounds[(pattern > SOME_PATTERN) & optimum.converged] = Patience.SOME
-        rounds[pattern > CLEAR_PATTERN] = Patience.MISFIT
+        rounds[pattern > PATTERN] = Patience.MISFIT
         variances = np.einsum("bpk,bpk->bp", optimum.root, optimum.root) * dispersion[:, None]
         weak = (variances > (WEAK * optimum.z) ** 2) @ form.nonlinear
         doubted, depth = doubted & (weak | any_along(optimum.active)), DEEP * dispersion
