@@ -220,3 +220,11 @@ def test_a_search_leaves_an_sd_of_zero_where_that_is_no_maximum():
     optimum = maximise(fitted.objective, fitted.solution.z * [1, 0, 1])
     assert optimum.converged[0]
     assert optimum.value[0] == pytest.approx(answers("dyestuff")["ml"]["loglik"], abs=1e-6)
+
+
+def test_laplace_on_sparse_crossed_outcomes_warns():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"a": np.repeat(np.arange(40), 3), "b": rng.integers(8, size=120)})
+    table["y"] = (rng.normal(0, 3, 40)[table.a] + rng.normal(size=8)[table.b] + rng.logistic(size=120) > 0) * 1
+    with pytest.warns(lk.FitWarning, match="Laplace's approximation. By importance sampling"):
+        lk.fit(lk.Regression("y ~ (1 | a) + (1 | b)", "binomial"), data=table)

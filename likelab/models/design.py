@@ -48,6 +48,8 @@ class Design:
     responses: tuple[str, ...] = ()
     """The names of y's columns, if it has several."""
     is_complex: bool = False
+    hides_x: bool = False
+    """Whether the model keeps its predictors to itself, as a program does, so that only the rows' order is known."""
     decorrelation: Floats | None = None
     """The inverse of the Cholesky factor of ``ycov``."""
     xerr: Floats | None = None

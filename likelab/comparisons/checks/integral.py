@@ -7,7 +7,7 @@ from likelab.inference.display import number
 from likelab.inference.estimation import estimate
 from likelab.inference.fitted import Fitted
 from likelab.inference.information.restricted import variance_parameters
-from likelab.inference.integration.accuracy import MATTERS, integrals_of, sampled_error
+from likelab.inference.integration.accuracy import MATTERS, integrals_of, rung_needed, sampled_error
 from likelab.inference.solution import MAXIMA
 from likelab.models.errors import DataError, ModelError
 from likelab.models.parameters import quoted
@@ -27,7 +27,7 @@ def integral(case: Case, evidence: Evidence) -> None:
     names = ["the log-likelihood", *(f"its slope along '{name}'" for name in case.problem.layout.labels)]
     scores, labels = [], []
     for own in found:
-        error, is_laplace = sampled_error(own, case.seed), own.term.ladder == [1]
+        error, is_rough = sampled_error(own, case.seed), not rung_needed(own)[1]
         if not error.is_usable:
             sentence = (
                 f"The latent values were integrated out {own.term.method}, and importance sampling could not check "
@@ -35,15 +35,15 @@ def integral(case: Case, evidence: Evidence) -> None:
             )
             evidence.findings.append(Finding(sentence, "integral"))
             continue
-        # Laplace's approximation is not exact, and fails only where that moves the estimates.
-        allowed = np.append(np.inf, np.full(len(names) - 1, MATTERS)) if is_laplace else SAME_INTEGRAL
+        # A rule that no finer one has confirmed, such as Laplace's, fails only where that moves the estimates.
+        allowed = np.append(np.inf, np.full(len(names) - 1, MATTERS)) if is_rough else SAME_INTEGRAL
         scores += [*np.maximum(np.abs(error.gaps) - allowed, 0) / np.maximum(error.errors, 1e-9)]
         labels += names
-        if is_laplace:
+        if is_rough:
             sentence = (
-                f"By importance sampling, Laplace's approximation is off by {-error.gaps[0]:.2g} in the log-likelihood "
-                f"(to within {2 * error.errors[0]:.2g}), and by about {error.shift:.2g} standard errors in the "
-                "estimates."
+                f"The latent values were integrated out {own.term.method}. By importance sampling, that is off by "
+                f"{-error.gaps[0]:.2g} in the log-likelihood (to within {2 * error.errors[0]:.2g}), and by about "
+                f"{error.shift:.2g} standard errors in the estimates."
             )
             evidence.findings.append(Finding(sentence, "integral"))
     if scores:

@@ -161,7 +161,7 @@ def series(design: Design, first: int = 0) -> list[Series]:
     for part in design.parts.values():
         found, first = found + series(part, first), first + part.n
     columns = [x[:: design.width] for name, x in design.columns.items() if name not in design.levels]
-    for x in columns[:MOST_PREDICTORS]:
+    for x in [np.arange(float(design.rows))] if design.hides_x else columns[:MOST_PREDICTORS]:
         rows = None if (x[1:] >= x[:-1]).all() else np.argsort(x, kind="stable")
         for begin in range(first, first + min(design.width, MOST_PREDICTORS)):
             if rows is None:

@@ -283,4 +283,4 @@ def _data_of(survey: Survey) -> tuple[Design, Response]:
     shape = survey.roles[survey.observed[0]].shape
     is_table = len(survey.observed) == 1 and len(shape) == 2 and 1 < shape[1] <= MAX_RESPONSES
     responses = tuple(f"{name}[{k}]" for k in range(shape[1])) if is_table and y.size == math.prod(shape) else ()
-    return Design(y.size, y_name=name, responses=responses), Response(y)
+    return Design(y.size, y_name=name, responses=responses, hides_x=True), Response(y)

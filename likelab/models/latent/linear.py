@@ -93,7 +93,7 @@ class LinearMarginal(Marginal):
     @property
     def cost(self) -> int:
         width = self.pattern.width
-        return self.conditional.cost * (2 + width) + self.observations * width * min(width, 8) + self.pattern.cost
+        return 2 * (self.conditional.cost * (2 + width) + self.observations * width * min(width, 8)) + self.pattern.cost
 
     def expectation_cost(self, rule: Rule) -> int:
         return 2 * rule.nodes * self.cost
