@@ -215,6 +215,12 @@ def test_a_large_crossed_design_has_the_dense_likelihood_and_effects():
     np.testing.assert_allclose(np.vstack(effects._modes(term, z[None], subject.y[None])), expected, atol=1e-10)
 
 
+def test_crossed_rows_make_one_unit_which_has_no_sandwich_and_cannot_be_left_out():
+    fit = linear_fit("penicillin")
+    assert lk.covariance(fit, method="sandwich").isna().all(axis=None)
+    assert np.isnan(lk.select([fit.model], data=data("penicillin"))["loo"]).all()
+
+
 def test_a_search_leaves_an_sd_of_zero_where_that_is_no_maximum():
     fitted = linear_fit("dyestuff").fitted
     optimum = maximise(fitted.objective, fitted.solution.z * [1, 0, 1])
@@ -225,6 +231,6 @@ def test_a_search_leaves_an_sd_of_zero_where_that_is_no_maximum():
 def test_laplace_on_sparse_crossed_outcomes_warns():
     rng = np.random.default_rng(1)
     table = pd.DataFrame({"a": np.repeat(np.arange(40), 3), "b": rng.integers(8, size=120)})
-    table["y"] = (rng.normal(0, 3, 40)[table.a] + rng.normal(size=8)[table.b] + rng.logistic(size=120) > 0) * 1
+    table["y"] = (rng.normal(0, 3, 40)[table.a] + np.linspace(-3, 3, 8)[table.b] + rng.logistic(size=120) > 0) * 1
     with pytest.warns(lk.FitWarning, match="Laplace's approximation. By importance sampling"):
         lk.fit(lk.Regression("y ~ (1 | a) + (1 | b)", "binomial"), data=table)

@@ -43,6 +43,9 @@ def sandwich_root(fitted: Fitted, rule: Rule | None = None) -> Floats:
     1985). It is NaN if a unit has leverage 1, for then the data say nothing about that unit's noise.
     """
     problem, objective, z, bread = fitted.problem, fitted.objective, fitted.solution.z, fitted.solution.root
+    if not problem.linear and problem.term.units <= problem.size and objective.responses.weights is None:
+        # The scores add up to 0, so too few of them would give an error of 0. Crossed effects make a single unit.
+        return np.full_like(bread, np.nan)
     inflation = np.ones((len(z), 1, 1))
     if rule is not None:
         bread = fisher_root(objective, rule, z, bread)

@@ -47,6 +47,8 @@ def loo(fit: Fit) -> LeftOut:
     problem, fitted = fit.problem, fit.fitted
     given = fitted.objective.response.weights
     weights = np.ones(problem.design.n if problem.linear else problem.term.units) if given is None else given[0]
+    if not problem.linear and weights.sum() < 2:
+        return LeftOut(np.nan, np.nan, "none: the rows make one unit")
     if problem.linear and problem.design.decorrelation is None:
         leverage = least_squares.factorisation(problem).leverage() / weights
         return _totals(*_by_leverage(fit, leverage), weights, "exact")
