@@ -340,10 +340,10 @@ def loop(name: str, design: Design, count: int) -> None:
     counted = study.to_frame().pivot(index="replicate", columns="name", values="covered_auto")[list(truth)][:count]
     rows = {key: value for key, value in design.rows.items() if key != "censor_at"}
     limit, looped = design.rows.get("censor_at"), []
-    for y in lk.simulate(design.model, truth=truth, size=2560, **rows)[:count]:
+    for seed, y in enumerate(lk.simulate(design.model, truth=truth, size=2560, **rows)[:count]):
         seen = {"y": y} if limit is None else {"y": np.minimum(y, limit), "censored": y > limit}
         fit = lk.fit(design.model, **seen, **{key: value for key, value in rows.items() if key != "n"})
-        table = lk.intervals(fit, level=0.8, replicates=500)
+        table = lk.intervals(fit, level=0.8, replicates=1000, seed=seed)
         looped.append([table.lower[row] <= value <= table.upper[row] for row, value in truth.items()])
     differ = np.count_nonzero(counted.to_numpy() != looped)
     line(name, str(counted.size), 100 * counted.to_numpy().mean(), 100 * np.mean(looped), str(differ))
