@@ -115,3 +115,9 @@ def test_what_cannot_be_calibrated_is_refused():
         lk.intervals(density, method="calibrated")
     with pytest.raises(lk.ModelError, match="cannot show a tail"):
         lk.intervals(lk.fit(PROPORTION, y=np.arange(20) < 4), replicates=100, level=0.999)
+
+
+def test_an_edge_that_is_too_costly_to_calibrate_is_warned_of():
+    fit = lk.fit(lk.Model(lambda x, top: dist.Uniform(0, top), {"top": 3}), y=np.linspace(0.1, 1, 4000))
+    with pytest.warns(lk.FitWarning, match="too short"):
+        assert lk.intervals(fit).loc["top", "method"] == "profile"

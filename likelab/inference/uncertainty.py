@@ -103,6 +103,11 @@ def intervals(
             f"The log-likelihood is higher by {found.excess:.3g} elsewhere, so the fit is only a local maximum. "
             "Refit from another start."
         )
+    on_edge = fitted.solution.cause[0] == Cause.ON_EDGE and fit.problem.support_moves
+    if method == "auto" and on_edge and "profile" in found.methods:
+        warn_user(
+            "At an edge of the support the profile interval is too short. Use method='calibrated', which is slow."
+        )
     if fit.status == "ok" and (missing := np.isnan(found.lower) | np.isnan(found.upper)).any():
         warn_user(f"An end of the interval of {quoted(table.index[missing])} could not be computed, and is NaN.")
     return table

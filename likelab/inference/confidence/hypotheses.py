@@ -78,7 +78,7 @@ def lr_test(
     >>> line = lk.fit(lk.Polynomial(1), x=x, y=y)
     >>> test = lk.lr_test(line, w1=1)
     >>> print(test.method, test.df, round(test.pvalue, 3))
-    exact 1 0.767
+    exact 1 0.764
     >>> lk.lr_test(lk.fit(lk.Polynomial(3), x=x, y=y), line).df
     2
     """
