@@ -19,6 +19,8 @@ from likelab.models.terms.quadrature import count_window, expect, rule_for, usua
 
 # A quadrature that misses more of a row's probability than this has failed.
 MOST_LOST_MASS = 0.01
+# An interval takes two tails, and an integral in case it is narrow.
+INTERVAL_COST = 30
 
 
 @pytree
@@ -61,7 +63,8 @@ class Independent(Distributed):
     @property
     def cost(self) -> int:
         tails = self.censored + 2 * (self.window is not None)
-        return super().cost + self.observations * tails * (tail_cost(self.families) - 1)
+        intervals = INTERVAL_COST * (self.censoring is not None and self.censoring.classes is not None)
+        return super().cost + self.observations * (tails * (tail_cost(self.families) - 1) + intervals)
 
     @property
     def residual_cost(self) -> int:
