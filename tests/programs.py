@@ -9,7 +9,6 @@ from numpyro.contrib.control_flow import scan
 from numpyro.infer.reparam import LocScaleReparam
 from r_cases import data
 
-RNG = np.random.default_rng(0)
 BCG = data("bcg")
 STUDIES = len(BCG), BCG.se.to_numpy(), BCG.effect.to_numpy()
 AT_BATS = np.array([45, 60, 30, 80, 52, 41, 75, 66, 38, 90])

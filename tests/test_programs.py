@@ -14,11 +14,13 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from numpyro.contrib.control_flow import scan
 from r_cases import answers, data
-from scipy import stats
+from scipy import integrate, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import likelab as lk
-from likelab.inference.integration.accuracy import integrals_of, sampled_error
+from likelab.comparisons.checks import integral
+from likelab.comparisons.checks.evidence import Case, Evidence
+from likelab.inference.integration import accuracy
 from likelab.models.arrays import float64
 from likelab.models.problem import Problem
 
@@ -48,21 +50,22 @@ def test_a_hierarchy_matches_metafor_whether_centred_or_not(program, site):
     assert_allclose(fit.effects.loc["theta"], np.column_stack([modes, precision**-0.5]), rtol=1e-5)
 
 
-def test_the_integral_is_checked_and_reml_stands_beside_it():
-    report = lk.compare(studies(), routes=["hessian"])
-    assert report.checks.loc["integral = importance sampling", "passed"]
-    assert report.estimates.loc["tau", "reml"] == pytest.approx(answers("bcg")["reml"]["tau"], rel=1e-5)
-    assert any("'tau' is 0.5292 against 0.5597" in finding for finding in report.findings)
-    error = sampled_error(integrals_of(studies().fitted)[0])
-    assert abs(error.gaps[0]) < 5 * error.errors[0] < 0.2
+def evidence_from(check):
+    check(Case(studies(), 0.95, 0, None), evidence := Evidence())
+    return evidence
 
 
-def test_a_wrong_integral_fails_its_check(monkeypatch):
-    from likelab.inference.integration import accuracy
-
+def test_a_right_integral_passes_its_check_and_a_wrong_one_fails(monkeypatch):
+    assert [check.passed for check in evidence_from(integral.integral).checks] == [True]
     right = accuracy._own
     monkeypatch.setattr(accuracy, "_own", lambda *args: (right(*args)[0] + 0.3, right(*args)[1]))
-    assert not lk.compare(studies(), routes=["hessian"]).checks.loc["integral = importance sampling", "passed"]
+    assert [check.passed for check in evidence_from(integral.integral).checks] == [False]
+
+
+def test_reml_stands_beside_maximum_likelihood():
+    evidence = evidence_from(integral.restricted)
+    assert evidence.estimates["reml"][1] == pytest.approx(answers("bcg")["reml"]["tau"], rel=1e-5)
+    assert "'tau' is 0.5292 against 0.5597" in evidence.findings[0]
 
 
 def test_beta_effects_give_the_beta_binomial():
@@ -158,3 +161,10 @@ def test_programs_that_cannot_be_fitted_are_refused_by_name(call, error, words):
 def test_latent_names_the_sites_to_integrate():
     exact = stats.norm.logpdf(programs.X, 0.2, np.sqrt(2))
     assert_allclose(loglik_at(model(unscaled, latent=["effect"]).on(programs.X), [0.2]), exact)
+
+
+def test_odeint_has_the_likelihood_of_scipys_solution():
+    t, first, theta = np.arange(8.0), [34, 6], [0.55, 0.028, 0.8, 0.024]
+    path = integrate.odeint(lambda z, _: [(0.55 - 0.028 * z[1]) * z[0], (0.024 * z[0] - 0.8) * z[1]], first, t)
+    found = loglik_at(model(programs.predator_prey).on(t, 1.1 * path), [*first, *theta, 0.2, 0.3])
+    assert_allclose(found, stats.lognorm([0.2, 0.3], scale=path).logpdf(1.1 * path).ravel(), atol=1e-3)
