@@ -236,7 +236,7 @@ def test_advice_names_options_and_not_python_calls(run):
     x = np.linspace(0, 1, 100)
     np.savetxt("fan.txt", np.transpose([x, (0.1 + x) * np.random.default_rng(0).normal(size=100)]))
     result = run("compare fan.txt --x 1 --y 2 --routes hessian --json").json
-    assert "Quote `likelab fit --intervals sandwich`" in result["verdict"]["assumptions"]
+    assert "quote `likelab fit --intervals sandwich`" in result["verdict"]["assumptions"]
     assert "lk." not in json.dumps(result)
     np.savetxt("flat.txt", np.ones(5))
     assert all(

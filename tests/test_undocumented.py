@@ -19,6 +19,7 @@ from likelab.models.tracing.interruptions import calls_jax
 
 HALVES = dist.Categorical(np.array([0.5, 0.5]))
 FIELDS = [
+    (dist.Normal, "_batch_shape"),
     (lambda: dist.Normal().mask(np.array([True])), "_mask"),
     (lambda: dist.HurdlePoisson(0.3, 1.0), "_is_discrete"),
     (lambda: dist.AsymmetricLaplaceQuantile(), "_ald"),
@@ -32,7 +33,7 @@ FIELDS = [
 
 @pytest.mark.parametrize(("build", "field"), FIELDS, ids=[field for _, field in FIELDS])
 def test_numpyro_keeps_its_fields(build, field):
-    assert field in vars(build()), f"models/distributions reads {field}"
+    assert field in vars(build()), f"models/distributions or models/terms/choice.py uses {field}"
 
 
 def test_numpyro_keeps_its_other_private_names():

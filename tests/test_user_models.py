@@ -52,7 +52,7 @@ R_CASES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in REFERENCE.glob("*.json")))
+@pytest.mark.parametrize("name", sorted(R_CASES))
 def test_agreement_with_r(name):
     (model, y, x), table = R_CASES[name], pd.read_csv(REFERENCE / f"{name}.csv")
     expected = json.loads((REFERENCE / f"{name}.json").read_text())

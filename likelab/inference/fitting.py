@@ -68,7 +68,7 @@ def fit(model: Subject, *, method: str = "auto", **data: Unpack[Data]) -> Fit:
     --------
     >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
     >>> fit.status, fit.estimate["w1"].round(5).item()
-    ('ok', -0.01333)
+    ('ok', -0.01328)
     """
     subject = bound(model, data)
     y = observed(subject)

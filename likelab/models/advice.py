@@ -36,6 +36,7 @@ COMMAND = Spellings(
     yerr="--yerr",
     categories="--categories low,medium,high",
     cluster="--cluster",
+    series="--ar1",
 )
 
 _current = ContextVar("spellings", default=PYTHON)

@@ -88,8 +88,9 @@ def read_data(
         counts=reader.counts(design),
         cluster=reader.cluster(design),
         table=given.get("data"),
+        labels=common_labels(reader.labelled),  # Last, since the others add to them.
     )
-    return dataclasses.replace(design, labels=common_labels(reader.labelled)), y
+    return design, y
 
 
 def censored_at(design: Design, limits: Any, data: Any = None) -> Design:

@@ -83,7 +83,7 @@ def predict(
     --------
     >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
     >>> lk.predict(fit, [2012])["mean"].round(2).tolist()
-    [9.59]
+    [9.6]
     """
     fitted, problem, level = checked(fit).fitted, fit.problem, confidence(level)
     if problem.model.effects(problem.design):

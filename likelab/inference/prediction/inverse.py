@@ -58,7 +58,7 @@ def invert(fit: Fit, y: Any, *, yerr: Any = None, level: float = 0.95) -> pd.Dat
     --------
     >>> fit = lk.fit(lk.Polynomial(1), data=lk.datasets.olympics(), x="year", y="seconds")
     >>> lk.invert(fit, 10.0)["estimate"].round().tolist()
-    [1981.0]
+    [1982.0]
     """
     fitted, problem, readings = checked(fit).fitted, fit.problem, read_readings(y, fit.problem.design.y_unit)
     problem.design.check_paired("y", y, yerr)

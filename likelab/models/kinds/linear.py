@@ -48,8 +48,8 @@ class LinearInWeights(Curve):
             # Categories 0 and 1 are their own indicator.
             if name in design.categorical and not np.isin(values, (0, 1)).all():
                 raise DataError(
-                    f"'{name}' is categorical, so a slope in it has no meaning. Give Linear a column for each level, "
-                    "from pandas.get_dummies(x, drop_first=True). If the numbers are amounts, use .astype(float)."
+                    f"'{name}' is categorical, so a slope in it has no meaning. Use Regression, which takes it as a "
+                    "factor. If the numbers are amounts, use .astype(float)."
                 )
         return [_weight(name) for name in self.weight_names(design)]
 
@@ -75,7 +75,18 @@ class LinearInWeights(Curve):
 
 
 class Gaussian(LinearInWeights):
-    """Independent normal observations with mean ``mu`` and standard deviation ``sigma``. It takes no ``x``."""
+    """Independent normal observations with mean ``mu`` and standard deviation ``sigma``. It takes no ``x``.
+
+    Raises
+    ------
+    DataError
+        From ``fit``, if it is given an ``x``.
+
+    Examples
+    --------
+    >>> lk.fit(lk.Gaussian(), y=[1.0, 3.0]).estimate.to_dict()
+    {'mu': 2.0, 'sigma': 1.0}
+    """
 
     takes_x = False
 
@@ -98,7 +109,25 @@ class Gaussian(LinearInWeights):
 
 
 class Polynomial(LinearInWeights):
-    """``w0 + w1 x + ... + wK x**K`` plus Gaussian noise ``sigma``, with the weights in the units of the data."""
+    """``w0 + w1 x + ... + wK x**K`` plus Gaussian noise ``sigma``, with the weights in the units of the data.
+
+    Parameters
+    ----------
+    degree
+        K, which is at most 50.
+    intercept
+        Whether there is a ``w0``.
+
+    Raises
+    ------
+    ModelError
+        If the degree is not a whole number in range.
+
+    Examples
+    --------
+    >>> lk.fit(lk.Polynomial(1), x=[0, 1, 2], y=[0, 2, 1]).estimate.round(3).tolist()
+    [0.5, 0.5, 0.707]
+    """
 
     def __init__(self, degree: int, intercept: bool = True) -> None:
         super().__init__(intercept)
@@ -129,7 +158,23 @@ class Polynomial(LinearInWeights):
 
 
 class Linear(LinearInWeights):
-    """``w0 + w1 x1 + ... + wK xK`` plus Gaussian noise ``sigma``. A frame's columns name the slopes."""
+    """``w0 + w1 x1 + ... + wK xK`` plus Gaussian noise ``sigma``. A frame's columns name the slopes.
+
+    Parameters
+    ----------
+    intercept
+        Whether there is a ``w0``.
+
+    Raises
+    ------
+    DataError
+        From ``fit``, if the columns are collinear, or one is categorical.
+
+    Examples
+    --------
+    >>> list(lk.fit(lk.Linear(), data=lk.datasets.mtcars(), x=["wt", "am"], y="hp").estimate.index)
+    ['w0', 'wt', 'am', 'sigma']
+    """
 
     def _names(self) -> list[str]:
         return []

@@ -63,7 +63,10 @@ def curve_term(
     def normal(x: Any, values: dict[str, Array], errors: Array | None) -> dist.Distribution:
         mean, scale = observe(x, values)
         scale = scale if errors is None else scale * errors.reshape(design.y_shape)
-        return dist.Normal(_checked_mean(mean, design), scale, validate_args=False)
+        # A unit normal with its fields replaced, since tracing NumPyro's broadcasting would add a tenth to a small fit.
+        noise, mean = dist.Normal(validate_args=False), _checked_mean(mean, design)
+        noise.loc, noise.scale, noise._batch_shape = mean, scale, np.broadcast_shapes(mean.shape, np.shape(scale))
+        return noise
 
     fields = _traced(normal, starts, (inputs, None if least_squares else design.yerr), design)
     if least_squares and design.xerr is not None:

@@ -166,7 +166,7 @@ class LeastSquares(Gaussian):
 
     def scale(self, z: Array) -> Array:
         """The common factor."""
-        return self.distribution(z).scale.reshape(-1)[0]
+        return jnp.reshape(self.distribution(z).scale, ())
 
     def misfit(self, z: Array, y: Response) -> Array:
         """N residuals whose variance is the square of the common factor."""
