@@ -108,7 +108,7 @@ def test_masks_are_seen_wherever_they_are(plane):
 def test_categories_get_no_slope(model):
     group = pd.Series(np.repeat([1, 2, 3], 4), dtype="category", name="group")
     for x in (group, group.to_frame(), group.array):
-        with pytest.raises(lk.DataError, match=r"categorical.*get_dummies"):
+        with pytest.raises(lk.DataError, match=r"categorical.*Regression"):
             lk.fit(model, x=x, y=FRAME.y)
 
 

@@ -95,3 +95,12 @@ def test_several_values_of_a_small_curve_are_calibrated_to_its_f_test():
 def test_what_is_no_test_is_refused(call, message):
     with pytest.raises((lk.ModelError, lk.DataError), match=message):
         call(regression("y ~ x"))
+
+
+def test_a_strong_signal_is_not_held_at_the_floor_of_the_simulation():
+    """On a bound at 0, the exact p-value is the normal tail of the standardised mean: here 1e-9."""
+    y = np.random.default_rng(0).normal(size=12)
+    y += 6 / np.sqrt(12) - y.mean()
+    signal = lk.Model(lambda x, s: dist.Normal(s, 1.0), {"s": 1}, bounds={"s": (0, None)})
+    test = lk.lr_test(lk.fit(signal, y=y), s=0)
+    assert test.method == "calibrated" and stats.norm.isf(test.pvalue) == pytest.approx(6, abs=0.5)

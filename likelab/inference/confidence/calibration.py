@@ -29,6 +29,8 @@ from likelab.models.problem import Problem
 
 # Two signed roots closer than this are tied. A quick fit may miss a maximum on an edge by the second amount.
 TIE, SAME_OUTCOME = 5e-4, 0.02
+# One draw in this many measures how fast a tail falls.
+OUTERMOST = 20
 # In units of r: how near an end a simulation must be, to be carried the rest of the way. An enumeration is cheaper,
 # and with one parameter its p-value is smooth.
 SIMULATED_TOLERANCE, EXACT_TOLERANCE, SMOOTH_TOLERANCE = 0.2, 0.03, 1e-5
@@ -37,6 +39,18 @@ PILOT = 0.25
 # A study pools the draws from this many of its replicates' constrained estimates, or enumerates at more of them.
 ANCHORS, EXACT_ANCHORS = 16, 64
 LEAST_CUTOFF = 0.01
+
+
+def _fade(roots: Floats, r: Floats) -> Floats:
+    """By what factor the tail falls from the last of these ordered draws to ``r``, which no simulation reaches.
+
+    A log-likelihood ratio has an exponential tail. Its mean excess is measured on the outermost draws, and is taken
+    to be at least 1, which is what chi-square tends to.
+    """
+    outermost = np.maximum(roots[-max(len(roots) // OUTERMOST, 2) :], 0) ** 2 / 2
+    excess = max(float(np.mean(outermost[1:] - outermost[0])) if len(outermost) > 1 else 1.0, 1.0)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.exp(-np.maximum(r**2 / 2 - outermost[-1], 0) / excess), nan=1.0)
 
 
 @dataclass(frozen=True)
@@ -80,7 +94,8 @@ class Reference:
             r = np.where((np.abs(nearest - r) < SAME_OUTCOME) & (nearest * r > 0), nearest, r)
         side, own = np.where(r < 0, -1.0, 1.0), self.own[point]
         further, as_far = (self.beyond(side, np.abs(r) + margin, point) for margin in (TIE, -TIE))
-        return (further + as_far + own) / 2 / (1 + own), (as_far + own) / (1 + own)
+        share = own if self.exact else own * np.where(r < 0, _fade(-self.roots[::-1], -r), _fade(self.roots, r))
+        return (further + as_far + share) / 2 / (1 + own), (as_far + share) / (1 + own)
 
     def upper_tail(self, root: Floats, point: Ints) -> Floats:
         """The mid-P value of a root that has no sign."""
