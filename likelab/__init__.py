@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from likelab.inference.batches.fits import Fits
     from likelab.inference.batches.many import fit_many
     from likelab.inference.bayes.nuts import posterior
-    from likelab.inference.confidence.hypotheses import lr_test
+    from likelab.inference.confidence.hypotheses.likelihood_ratio import lr_test
     from likelab.inference.confidence.surfaces import contour, profile
     from likelab.inference.fitting import fit, loglik, simulate
     from likelab.inference.prediction.bands import predict
@@ -51,7 +51,7 @@ _HOMES = {
     "inference.batches.many": ("fit_many",),
     "inference.batches.fits": ("Fits",),
     "inference.bayes.nuts": ("posterior",),
-    "inference.confidence.hypotheses": ("lr_test",),
+    "inference.confidence.hypotheses.likelihood_ratio": ("lr_test",),
     "inference.confidence.surfaces": ("contour", "profile"),
     "inference.uncertainty": ("bias", "covariance", "intervals"),
     "models.kinds.regression": ("Regression",),

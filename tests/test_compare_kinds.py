@@ -9,7 +9,7 @@ from scipy import stats
 
 import likelab as lk
 from likelab.comparisons.plot.distributions import observed_survival
-from likelab.comparisons.plot.marks import spans_decades
+from likelab.comparisons.plot.drawing.marks import spans_decades
 
 
 @pytest.mark.parametrize("kind", ["ycov", "cluster"])

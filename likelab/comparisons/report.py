@@ -169,7 +169,7 @@ def _pictures(comparison: Verdict) -> dict[str, str]:
     from matplotlib.figure import Figure
 
     from likelab.comparisons import plot
-    from likelab.comparisons.plot.palette import on_white
+    from likelab.comparisons.plot.drawing.palette import on_white
     from likelab.comparisons.plot.posterior_checks import MOST_ROWS
 
     fit, pictures = comparison.fit, {}

@@ -11,7 +11,7 @@ import pandas as pd
 
 from likelab.comparisons.arguments import listed
 from likelab.comparisons.tally import Analysis, Batch, Tally
-from likelab.inference.confidence.hypotheses import read_null
+from likelab.inference.confidence.hypotheses.likelihood_ratio import read_null
 from likelab.inference.confidence.methods import check_method
 from likelab.inference.display import Summary, counted
 from likelab.inference.estimation import route_for

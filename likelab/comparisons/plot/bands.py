@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import median_filter
 
-from likelab.comparisons.plot.marks import CROWD, spans_decades
+from likelab.comparisons.plot.drawing.marks import CROWD, spans_decades
 from likelab.comparisons.plot.views import View
 from likelab.inference.prediction.bands import predict
 from likelab.inference.prediction.mean_curve import MeanCurve

@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from likelab.comparisons.plot.canvas import finish, one_panel
-from likelab.comparisons.plot.lettering import INCHES_A_LETTER, label, name_rows
-from likelab.comparisons.plot.palette import GREY, series_look, wash
+from likelab.comparisons.plot.drawing.canvas import finish, one_panel
+from likelab.comparisons.plot.drawing.lettering import INCHES_A_LETTER, label, name_rows
+from likelab.comparisons.plot.drawing.palette import GREY, series_look, wash
 from likelab.comparisons.plot.subjects import Names, chosen
 from likelab.models.errors import ModelError
 

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from likelab.comparisons.plot.canvas import say, sheet_for
-from likelab.comparisons.plot.lettering import label
-from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
-from likelab.comparisons.plot.palette import COLOURS, SERIES, series_look
+from likelab.comparisons.plot.drawing.canvas import say, sheet_for
+from likelab.comparisons.plot.drawing.lettering import label
+from likelab.comparisons.plot.drawing.marks import bin_edges, bulk, draw_histogram
+from likelab.comparisons.plot.drawing.palette import COLOURS, SERIES, series_look
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
 from likelab.inference.results import Fit
 from likelab.inference.solution import lengths

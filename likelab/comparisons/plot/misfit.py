@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from scipy import special
 
-from likelab.comparisons.plot.canvas import say, sheet_for, whole_ticks
-from likelab.comparisons.plot.lettering import label
-from likelab.comparisons.plot.marks import Rows, along_predictor, draw_rows
-from likelab.comparisons.plot.palette import BLUE, GREY, SKY
+from likelab.comparisons.plot.drawing.canvas import say, sheet_for, whole_ticks
+from likelab.comparisons.plot.drawing.lettering import label
+from likelab.comparisons.plot.drawing.marks import Rows, along_predictor, draw_rows
+from likelab.comparisons.plot.drawing.palette import BLUE, GREY, SKY
 from likelab.comparisons.plot.subjects import joined, status_note
 from likelab.comparisons.plot.views import View, views_of
 from likelab.inference.fitted import Fitted

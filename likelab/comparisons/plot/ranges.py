@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from likelab.comparisons.arguments import listed
-from likelab.comparisons.plot.canvas import sheet_for
-from likelab.comparisons.plot.lettering import label, name_rows, percent
-from likelab.comparisons.plot.palette import GREY, METHODS, Look, method_look
+from likelab.comparisons.plot.drawing.canvas import sheet_for
+from likelab.comparisons.plot.drawing.lettering import label, name_rows, percent
+from likelab.comparisons.plot.drawing.palette import GREY, METHODS, Look, method_look
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, status_note
 from likelab.inference import uncertainty
 from likelab.inference.display import number

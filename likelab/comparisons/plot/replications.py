@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import NullLocator
 
-from likelab.comparisons.plot.canvas import keyed, say, sheet_for
-from likelab.comparisons.plot.lettering import label, name_rows, percent
-from likelab.comparisons.plot.marks import bin_edges, bulk, draw_histogram
-from likelab.comparisons.plot.palette import GREY, Look, ink, method_look, series_look
+from likelab.comparisons.plot.drawing.canvas import keyed, say, sheet_for
+from likelab.comparisons.plot.drawing.lettering import label, name_rows, percent
+from likelab.comparisons.plot.drawing.marks import bin_edges, bulk, draw_histogram
+from likelab.comparisons.plot.drawing.palette import GREY, Look, ink, method_look, series_look
 from likelab.comparisons.plot.subjects import MOST_PANELS, Names, chosen, joined
 from likelab.comparisons.studies import OWN, Study
 from likelab.inference.display import counted

@@ -6,7 +6,7 @@ import numpy as np
 
 from likelab.comparisons.checks.decision import Decision
 from likelab.comparisons.panels import Panel, panels_of
-from likelab.comparisons.plot.marks import Rows
+from likelab.comparisons.plot.drawing.marks import Rows
 from likelab.comparisons.plot.subjects import fit_of
 from likelab.inference.results import Fit, raw_residuals
 from likelab.inference.solution import lengths

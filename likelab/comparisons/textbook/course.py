@@ -9,7 +9,7 @@ import pandas as pd
 
 import likelab as lk
 from likelab.comparisons.outputs import render, write_whole
-from likelab.comparisons.plot.palette import on_white
+from likelab.comparisons.plot.drawing.palette import on_white
 from likelab.comparisons.textbook import curvature, flexibility, gaussian, polynomial
 from likelab.comparisons.textbook.records import STANDARD_ERRORS, Claim, Picture
 from likelab.inference.display import number

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from likelab.comparisons.panels import Panel
-from likelab.comparisons.plot.lettering import label
-from likelab.comparisons.plot.palette import GREY, ORANGE, VERMILION, Look, ink
+from likelab.comparisons.plot.drawing.lettering import label
+from likelab.comparisons.plot.drawing.palette import GREY, ORANGE, VERMILION, Look, ink
 from likelab.models.arrays import Floats, Ints, Mask
 from likelab.models.response import BETWEEN
 

@@ -13,8 +13,8 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator, MaxNLocator
 
-from likelab.comparisons.plot.lettering import INCHES_A_LETTER, as_typed
-from likelab.comparisons.plot.palette import GREY, VERMILION
+from likelab.comparisons.plot.drawing.lettering import INCHES_A_LETTER, as_typed
+from likelab.comparisons.plot.drawing.palette import GREY, VERMILION
 from likelab.models.errors import ModelError
 
 PAGE_WIDTH = 7.5

@@ -9,7 +9,7 @@ import pandas as pd
 from likelab.inference.confidence import choice, nesting, outcomes
 from likelab.inference.confidence.calibration import Reference
 from likelab.inference.confidence.methods import maximum_likelihood
-from likelab.inference.confidence.nulls import (
+from likelab.inference.confidence.hypotheses.nulls import (
     USUAL_LEVEL,
     Null,
     Options,

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from likelab.inference.confidence import outcomes
-from likelab.inference.confidence.nulls import Null
+from likelab.inference.confidence.hypotheses.nulls import Null
 from likelab.inference.estimation import estimate, route_for
 from likelab.inference.fitted import Fitted
 from likelab.inference.optimise.newton import magnitude

@@ -1,0 +1,1 @@
+"""What all plots draw with: panels, marks, colours and text."""
