@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
-from likelab.models.kinds.base import Function, Parameters, arguments_of
+from likelab.models.kinds.base import Parameters
+from likelab.models.kinds.signatures import Function, arguments_of
 from likelab.models.parameters import labels_of, quoted
 from likelab.models.tracing import adapting
 from likelab.models.tracing.traced import Traced

@@ -10,10 +10,18 @@ from scipy.ndimage import median_filter
 
 from likelab.comparisons.checks.statistics import is_series
 from likelab.comparisons.plot.bands import CURVE, CURVE_POINTS, NEW, Bands, curves, grid_over
-from likelab.comparisons.plot.drawing.canvas import keyed, sheet_for, whole_ticks
 from likelab.comparisons.plot.distributions import is_discrete, observed_survival, probabilities, simulated_quantiles
+from likelab.comparisons.plot.drawing.canvas import keyed, sheet_for, whole_ticks
 from likelab.comparisons.plot.drawing.lettering import label, name_rows, percent
-from likelab.comparisons.plot.drawing.marks import CROWD, MOST_BINS, along_predictor, bin_edges, bulk, draw_histogram, draw_rows
+from likelab.comparisons.plot.drawing.marks import (
+    CROWD,
+    MOST_BINS,
+    along_predictor,
+    bin_edges,
+    bulk,
+    draw_histogram,
+    draw_rows,
+)
 from likelab.comparisons.plot.drawing.palette import BLUE, SKY, Look, ink, series_look, wash
 from likelab.comparisons.plot.subjects import fit_of, joined, status_note
 from likelab.comparisons.plot.views import MOST_GROUPS, View, views_of

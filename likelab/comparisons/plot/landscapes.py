@@ -10,9 +10,9 @@ from scipy.interpolate import PchipInterpolator
 
 from likelab.comparisons.arguments import listed
 from likelab.comparisons.plot.drawing.canvas import finish, one_panel, say, sheet_for
-from likelab.comparisons.plot.draws import draws_of
 from likelab.comparisons.plot.drawing.lettering import label, percent
 from likelab.comparisons.plot.drawing.palette import COLOURS, GREY, ink
+from likelab.comparisons.plot.draws import draws_of
 from likelab.comparisons.plot.regions import Span, is_heavy, spans_of, surface
 from likelab.comparisons.plot.subjects import Names, chosen, fit_of, hessian_spread, joined, status_note
 from likelab.inference.confidence import surfaces

@@ -9,9 +9,9 @@ from matplotlib.figure import FigureBase
 
 from likelab.comparisons.panels import panels_of
 from likelab.comparisons.plot.drawing.canvas import sheet_for
-from likelab.comparisons.plot.draws import is_tree
 from likelab.comparisons.plot.drawing.lettering import label, percent
 from likelab.comparisons.plot.drawing.palette import COLOURS, ink
+from likelab.comparisons.plot.draws import is_tree
 from likelab.comparisons.plot.subjects import fit_of
 from likelab.inference.bayes import nuts
 from likelab.models.arrays import Floats

@@ -1,8 +1,7 @@
 """What every kind of model shares."""
 
 import copy
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, Unpack
 
@@ -18,6 +17,7 @@ from likelab.models.kinds import effects as random_effects
 from likelab.models.kinds.basis import Basis
 from likelab.models.kinds.copies import at_codes, copied, with_copies
 from likelab.models.kinds.effects import Effects
+from likelab.models.kinds.signatures import Function, arguments_of, by_names
 from likelab.models.limits import MAX_PARAMETERS
 from likelab.models.parameters import Layout, Parameter, finite_array, quoted
 from likelab.models.response import Response
@@ -25,41 +25,6 @@ from likelab.models.terms.choice import curve_term, distribution_term
 from likelab.models.terms.distributed import Distributed
 from likelab.models.terms.protocol import Term
 from likelab.models.tracing.user_code import user_errors
-
-Function = Callable[..., Any]
-POSITIONAL = {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}
-
-
-def arguments_of(function: Function, skip: int) -> tuple[list[str], list[str], bool]:
-    """The names that ``function`` takes after its first ``skip``, those it needs, and whether it takes any other."""
-    if not callable(function):
-        raise ModelError(f"Expected a function, not {function!r}.")
-    listed = list(inspect.signature(function).parameters.values())
-    if len(listed) < skip and not any(item.kind is item.VAR_POSITIONAL for item in listed):
-        raise ModelError(f"The function must take {' and '.join('xy'[:skip])} first, then the parameters.")
-    named = [item for item in listed[skip:] if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)]
-    needed = [item.name for item in named if item.default is item.empty]
-    return [item.name for item in named], needed, any(item.kind is item.VAR_KEYWORD for item in listed)
-
-
-def _by_name(function: Function, start: Mapping[str, Any], skip: int) -> Function:
-    """A function that takes its parameters only by position, as ``f(x, *p)`` does, gets them in the order of start."""
-    if not callable(function) or not hasattr(start, "keys"):
-        return function
-    named: list[str] = []
-    if not isinstance(function, np.ufunc):
-        listed = list(inspect.signature(function).parameters.values())[skip:]
-        kinds = {item.kind for item in listed}
-        if inspect.Parameter.VAR_KEYWORD in kinds or not kinds & POSITIONAL:
-            return function
-        named = [item.name for item in listed if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
-    order = list(dict.fromkeys([*named, *start.keys()]))
-
-    def by_name(*data: Any, **values: Any) -> Any:
-        return function(*data, *(values[name] for name in order))
-
-    by_name.__name__ = getattr(function, "__name__", "<lambda>")
-    return by_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +71,7 @@ class BaseModel:
         closed_form: Function | None = None,
         closed_form_cov: Function | None = None,
     ) -> None:
-        self._begin(_by_name(f, start, self._leading_arguments), closed_form, closed_form_cov)
+        self._begin(by_names(f, start, self._leading_arguments), closed_form, closed_form_cov)
         self._declared = self._read_parameters(start, {} if bounds is None else bounds)
 
     def _begin(

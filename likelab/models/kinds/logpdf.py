@@ -10,7 +10,8 @@ from numpyro.distributions import Distribution, constraints
 
 from likelab.models.arrays import Array
 from likelab.models.errors import ModelError
-from likelab.models.kinds.base import BaseModel, Function, arguments_of
+from likelab.models.kinds.base import BaseModel
+from likelab.models.kinds.signatures import Function, arguments_of
 from likelab.models.tracing import adapting
 from likelab.models.tracing.indices import has_lookups
 from likelab.models.tracing.traced import Traced, trace

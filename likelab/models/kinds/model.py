@@ -8,9 +8,10 @@ import numpy as np
 from likelab.models.arrays import Array, Floats
 from likelab.models.design import Design
 from likelab.models.errors import ModelError
-from likelab.models.kinds.base import BaseModel, Function, arguments_of
+from likelab.models.kinds.base import BaseModel
 from likelab.models.kinds.logpdf import LogpdfModel
 from likelab.models.kinds.program import NumpyroModel
+from likelab.models.kinds.signatures import Function, arguments_of
 from likelab.models.parameters import Parameter
 from likelab.models.response import Response
 from likelab.models.tracing import adapting

@@ -15,12 +15,13 @@ from likelab.models.arrays import Array, float64
 from likelab.models.data import Data
 from likelab.models.design import Design
 from likelab.models.errors import DataError, ModelError
-from likelab.models.kinds.base import BaseModel, Bound, Function, Parameters, arguments_of
+from likelab.models.kinds.base import BaseModel, Bound, Parameters
 from likelab.models.kinds.basis import Basis
 from likelab.models.kinds.programs.likelihood import Likelihood, Observations
 from likelab.models.kinds.programs.running import Call, Message, own_part, peeled, stored
 from likelab.models.kinds.programs.supports import completed, free_part, from_line
 from likelab.models.kinds.programs.survey import Survey
+from likelab.models.kinds.signatures import Function, arguments_of
 from likelab.models.limits import MAX_PARAMETERS, MAX_RESPONSES
 from likelab.models.parameters import Parameter, quoted
 from likelab.models.response import Response

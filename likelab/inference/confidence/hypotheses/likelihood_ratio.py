@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelab.inference.confidence import choice, nesting, outcomes
+from likelab.inference.confidence import choice, outcomes
 from likelab.inference.confidence.calibration import Reference
-from likelab.inference.confidence.methods import maximum_likelihood
+from likelab.inference.confidence.hypotheses import nesting
 from likelab.inference.confidence.hypotheses.nulls import (
     USUAL_LEVEL,
     Null,
@@ -18,6 +18,7 @@ from likelab.inference.confidence.hypotheses.nulls import (
     by_f,
     test_of,
 )
+from likelab.inference.confidence.methods import maximum_likelihood
 from likelab.inference.confidence.profile_likelihood import HIGHER
 from likelab.inference.estimation import estimate, route_for
 from likelab.inference.fitted import Fitted
