@@ -35,6 +35,9 @@ class Bands(NamedTuple):
         if fit.status in NO_MAXIMUM:
             # A band is measured from a maximum. Naming a covariance saves the search for one that would be dropped.
             return cls(level, "hessian", [])
+        if fit.status == "unidentified" and covariance is None:
+            # No constrained fit converges along a null direction, so a profile band would take minutes.
+            covariance = "least-squares" if fit.stderr_method == "least-squares" else "hessian"
         if covariance is not None or decision is None or np.isnan(view.means).all():
             return cls(level, covariance, CURVE + NEW)
         curve = MeanCurve(fit.fitted, view.panel.part)
