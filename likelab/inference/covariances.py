@@ -24,8 +24,8 @@ def determined(fitted: Fitted) -> Objective:
     solution = fitted.solution
     # One coordinate alone at infinity has no curvature left, and no effect on the others.
     null = solution.null.any(axis=2)
-    runaway = null & ((solution.cause == Cause.INFINITE) & (null.sum(axis=1) == 1))[:, None]
-    return fitted.objective.fixing((solution.root.diagonal(axis1=1, axis2=2) == 0) | runaway)
+    infinite = null & ((solution.cause == Cause.INFINITE) & (null.sum(axis=1) == 1))[:, None]
+    return fitted.objective.fixing((solution.root.diagonal(axis1=1, axis2=2) == 0) | infinite)
 
 
 @quietly

@@ -106,7 +106,7 @@ class Problem:
 
     @functools.cached_property
     def least_squares(self) -> bool:
-        """Whether the term is a ``LeastSquares``: the solver then has its residuals, and a t or F law applies."""
+        """Whether the term is a ``LeastSquares``: the solver then has its residuals, and t and F apply."""
         return self.model.is_least_squares(self.design)
 
     @property

@@ -74,7 +74,7 @@ def likelihood(seed: int) -> Lesson:
     yield within("The score in σ² vanishes at RSS / N", 0.0, at_estimate[1], 1e-10, "autodiff")
     yield within("The score in μ vanishes there whatever σ² is", 0.0, elsewhere, 1e-10, "autodiff")
 
-    # This route climbs the likelihood, and knows nothing of the closed form.
+    # This route maximises the likelihood, and knows nothing of the closed form.
     found = lk.fit(lk.Gaussian(), y=x, method="autodiff").estimate
     yield within("The maximum has μ at the sample mean", x.mean(), found["mu"], 1e-8 * SIGMA, "optimiser")
     yield agrees("The maximum has σ² = RSS / N", x.var(), found["sigma"] ** 2, "optimiser")

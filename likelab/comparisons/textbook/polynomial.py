@@ -58,7 +58,7 @@ def least_squares(seed: int) -> Lesson:
     formula = -N / SIGMA + misses @ misses / SIGMA**3
     yield within("The score in σ is −N / σ + RSS / σ³", formula, in_sigma, 1e-9, "autodiff")
 
-    # This route climbs the likelihood, and knows nothing of the closed form.
+    # This route maximises the likelihood, and knows nothing of the closed form.
     found = lk.fit(MODEL, x=POINTS, y=t, method="autodiff").estimate
     w, variance = found[WEIGHTS].to_numpy(), found["sigma"] ** 2
     yield within("The normal equations hold: XᵀXw = Xᵀt", X.T @ t, X.T @ X @ w, 1e-7, "optimiser")

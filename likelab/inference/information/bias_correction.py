@@ -16,7 +16,7 @@ from likelab.models.problem import Problem
 
 
 def noise_shrinkage(problem: Problem) -> tuple[float, float]:
-    """``E[estimate] / truth`` for a linear model's ``sigma`` and ``sigma2``, from the chi-square law of RSS."""
+    """``E[estimate] / truth`` for a linear model's ``sigma`` and ``sigma2``, from the chi-square distribution."""
     n, dof = problem.n, problem.dof
     return float(np.sqrt(2 / n) * special.poch(dof / 2, 0.5)), dof / n
 

@@ -20,7 +20,7 @@ from likelab.inference.solution import lengths
 from likelab.models.arrays import Floats, Ints, Mask, any_along, quietly
 
 MOST_ROUNDS = 8
-CANDIDATES, CLIMBERS, FINALISTS = 1024, 12, 3
+CANDIDATES, SEARCHES, FINALISTS = 1024, 12, 3
 FIRST_STEPS, FINAL_STEPS = 10, 50
 # The operations that one round may take for one data set. A costlier term gets fewer starts and fewer rounds.
 BUDGET = 200_000_000
@@ -91,16 +91,16 @@ def _round(objective: Objective, best: Optimum, start: Floats, mean: Roles, atte
     lost = ~best.converged[:, None] & (undetermined | mean.linear | (np.abs(best.z) > RAN_OFF * magnitude(start)))
     most = max(int(share * CANDIDATES), FEWEST_CANDIDATES)
     groups = candidates(objective, start, np.where(lost, start, best.z), mean, attempt, most)
-    points, climbers = np.concatenate(groups, axis=1), int(np.clip(8 * share * CLIMBERS, 2, CLIMBERS))
+    points, searched = np.concatenate(groups, axis=1), int(np.clip(8 * share * SEARCHES, 2, SEARCHES))
     z, promise = _promise(_each(objective, points.shape[1]), points.reshape(-1, problem.size), mean)
     # The most promising can all lie on one plateau or beside the best so far, so each scattered group has its own.
     # The first is twice the size, and counts as two.
     promise, size = promise.reshape(count, -1), groups[1].shape[1]
     for group in np.split(promise[:, : 4 * size], 4, axis=1):
-        own = np.unravel_index(_leaders(group, climbers // 6), group.shape)
+        own = np.unravel_index(_leaders(group, searched // 6), group.shape)
         group[own] = np.where(np.isfinite(group[own]), np.inf, -np.inf)
-    searches, owners = _each(objective, climbers), np.repeat(np.arange(count), climbers)
-    heat, before = maximise(searches, z[_leaders(promise, climbers)], steps=FIRST_STEPS), best.take(owners)
+    searches, owners = _each(objective, searched), np.repeat(np.arange(count), searched)
+    heat, before = maximise(searches, z[_leaders(promise, searched)], steps=FIRST_STEPS), best.take(owners)
     spiked = _spiked(searches, heat, before)
     reach = heat.value + np.fmin(heat.decrement**2, problem.n) - np.where(spiked, GAIN_BY_SPIKE, GAIN)
     hopeful = (heat.value > -np.inf) & ((reach > before.value) | ~before.converged)
